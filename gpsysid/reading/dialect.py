@@ -42,12 +42,6 @@ def find_delimiter(lines: list[str]) -> str:
     candidates = [delimiter for delimiter, score in scores.items() if score > 0.8 * best]
     if scores[","] < best and "," in candidates:
         candidates.remove(",")
-    if len(candidates) > 1:
-        import clevercsv
-
-        dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=candidates)
-        if dialect is not None and dialect.delimiter in candidates:
-            return str(dialect.delimiter)
     return max(candidates, key=scores.__getitem__, default=",")
 
 
