@@ -21,14 +21,19 @@ class Data:
     """One experiment.
 
     Args:
-        u: Inputs, (N,) or (N, inputs): an array, list, tensor or pandas object. Every value must be finite.
+        u: Inputs, (N,) or (N, inputs): an array, list, tensor or pandas object. NaN is a missing input.
         y: Outputs, (N,) or (N, outputs). NaN is a missing sample.
         dt: Time between samples, in any unit; results use the same one.
         inputs: Input names. By default the pandas labels, or u, or u1, u2, ...
         outputs: Output names, likewise.
+        setpoint: (N,) or (N, outputs). It declares a closed loop, and is the loop's outside signal.
+        regressors: (N,) or (N, k) columns that enter the outputs without dynamics. Where one is NaN, the outputs
+            count as missing.
+        regressor_names: By default the pandas labels, or x, or x1, x2, ...
         notes: Sentences on what reading accepted, such as jitter or a repeated stamp. Slices keep them.
 
     `u` and `y` are kept as read-only float64 copies of shape (N, channels). A `numpy.memmap` stays on disk.
+    A gap in time is rows of NaN in both. `excluded` is the (N,) mask of the rows given to `exclude`, or None.
     """
 
     u: np.ndarray
@@ -36,6 +41,10 @@ class Data:
     dt: float
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    setpoint: np.ndarray | None
+    regressors: np.ndarray | None
+    regressor_names: tuple[str, ...]
+    excluded: np.ndarray | None
     notes: tuple[str, ...]
 
     def __init__(
@@ -46,23 +55,51 @@ class Data:
         dt: float = 1.0,
         inputs: str | Sequence[str] | None = None,
         outputs: str | Sequence[str] | None = None,
+        setpoint: Any = None,
+        regressors: Any = None,
+        regressor_names: str | Sequence[str] | None = None,
         notes: str | Sequence[str] = (),
     ) -> None:
-        self.u = as_signal(u, "u")
-        self.y = as_signal(y, "y", missing=True)
-        if len(self.u) != len(self.y):
-            raise DataError(
-                f"u has {len(self.u)} samples and y has {len(self.y)}: the lengths must match. "
-                "Time runs down the rows, so pass (N,) or (N, channels) arrays of the same N."
-            )
+        self.u = as_signal(u, "u", missing=True)
+        self.y = self._beside(y, "y")
+        self.setpoint, self.regressors, self.regressor_names, self.excluded = None, None, (), None
+        if setpoint is not None:
+            setpoint = self._beside(setpoint, "setpoint")
+            if setpoint.shape[1] not in (1, self.y.shape[1]):
+                raise DataError(
+                    f"setpoint has {setpoint.shape[1]} columns and y has {self.y.shape[1]}. Give one an output."
+                )
+            self.setpoint = np.broadcast_to(setpoint, self.y.shape)
+        if regressors is not None:
+            self.regressors = self._beside(regressors, "regressors")
+            count = self.regressors.shape[1]
+            self.regressor_names = _names(regressor_names, regressors, count, "x", "regressor_names")
+            self.y = _without(self.y, np.isnan(self.regressors).any(axis=1))
         self.dt = checked_dt(dt)
         self.notes = (notes,) if isinstance(notes, str) else tuple(notes)
         self.inputs = _names(inputs, u, self.u.shape[1], "u", "inputs")
         self.outputs = _names(outputs, y, self.y.shape[1], "y", "outputs")
-        names = self.inputs + self.outputs
+        names = self.inputs + self.outputs + self.regressor_names
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
             raise DataError(f"The name {repeated!r} is used twice. Give each signal its own with inputs= and outputs=.")
+
+    def _beside(self, values: Any, name: str) -> np.ndarray:
+        """`values` as a signal with a row for each of u's."""
+        signal = as_signal(values, name, missing=True)
+        if len(signal) != len(self.u):
+            raise DataError(
+                f"u has {len(self.u)} samples and {name} has {len(signal)}: the lengths must match. "
+                "Time runs down the rows, so pass (N,) or (N, channels) arrays of the same N."
+            )
+        return signal
+
+    def _replace(self, **changes: Any) -> Data:
+        other = object.__new__(Data)
+        vars(other).update(vars(self), **changes)
+        if other.excluded is not None and not other.excluded.any():
+            other.excluded = None
+        return other
 
     @classmethod
     def from_frame(
@@ -82,8 +119,8 @@ class Data:
         consecutive = isinstance(rows, slice) and rows.step in (None, 1)
         if not consecutive or not all(end is None or hasattr(end, "__index__") for end in (rows.start, rows.stop)):
             raise DataError("Index Data with a slice of consecutive samples, such as data[100:500].")
-        part = object.__new__(Data)
-        vars(part).update(vars(self), u=self.u[rows], y=self.y[rows])
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        part = self._replace(**{name: value[rows] for name, value in arrays.items()})
         if not len(part):
             raise DataError(f"That slice leaves none of the {len(self)} samples.")
         return part
@@ -95,6 +132,30 @@ class Data:
     def time(self) -> np.ndarray:
         """Sample times from zero, (N,)."""
         return np.arange(len(self)) * self.dt
+
+    def exclude(self, rows: Any) -> Data:
+        """A copy in which `rows` are neither fitted nor scored: a slice, an (N,) boolean mask, or positions.
+
+        Their outputs become NaN and their inputs stay as logged, so time is not closed up.
+        """
+        mask = np.zeros(len(self), bool)
+        try:
+            index = rows if isinstance(rows, slice) else np.atleast_1d(rows)
+            if isinstance(index, slice) or index.size:
+                mask[index] = True
+            # A mask of 0s and 1s, taken for positions, would exclude the first two rows and keep the bad ones.
+            if not isinstance(index, slice) and index.dtype != bool and len(index) == len(self) > 2 >= mask.sum():
+                raise TypeError("for a mask of 0s and 1s, use .astype(bool)")
+        except (IndexError, TypeError, ValueError) as error:
+            raise DataError(
+                f"exclude takes a slice, a boolean mask of {len(self)} rows, or positions from 0: {error}."
+            ) from None
+        if isinstance(rows, slice) and not mask.any():
+            raise DataError(f"exclude({rows}) holds none of the {len(self)} rows. It counts rows from 0, not time.")
+        if self.excluded is not None:
+            mask |= self.excluded
+        mask.flags.writeable = False
+        return self._replace(y=_without(self.y, mask), excluded=mask)
 
     def split(self, at: float = 0.5) -> tuple[Data, Data]:
         """The record before and after `at`: a fraction between 0 and 1, or a whole number of samples."""
@@ -124,15 +185,19 @@ def as_signal(values: Any, name: str, *, missing: bool = False) -> np.ndarray:
         bad = np.isinf(part) if missing else ~np.isfinite(part)
         if bad.any():
             row, column = np.argwhere(bad)[0]
-            remedy = (
-                "Use NaN for a missing sample."
-                if missing
-                else "An input must be finite at every sample: fill the gap, or split the record there."
-            )
+            remedy = "Use NaN for a missing sample." if missing else "It must be finite at every sample."
             found = "NaN" if np.isnan(part[row, column]) else "inf"
             raise DataError(f"{name} is {found} at sample {start + row} (column {column}). {remedy}")
     array.flags.writeable = False
     return array
+
+
+def _without(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Read-only `y` with NaN on the (N,) mask `rows`."""
+    if rows.any():
+        y = np.where(rows[:, None], np.nan, y.astype(float, copy=False))
+        y.flags.writeable = False
+    return y
 
 
 def _copy(values: Any, name: str) -> np.ndarray:

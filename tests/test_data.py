@@ -39,10 +39,36 @@ def test_every_kind_of_array(values):
 @pytest.mark.parametrize(
     "y", [[1, np.nan], [1, None], np.ma.array([1, 7], mask=[0, 1]), pd.Series([1, pd.NA], dtype="Int64")]
 )
-def test_only_outputs_may_be_missing(y):
+def test_a_sample_may_be_missing(y):
     assert_array_equal(Data([1, 2], y).y[:, 0], [1, np.nan])
-    with pytest.raises(DataError, match="u is NaN at sample 1"):
-        Data(y, [1, 2])
+    assert_array_equal(Data(y, [1, 2]).u[:, 0], [1, np.nan])
+
+
+@pytest.mark.parametrize("rows", [slice(1, 3), [1, 2], (2, -3), range(1, 3), pd.Series([False, True, True, False])])
+def test_excluded_rows_lose_their_outputs_and_keep_their_place(rows):
+    whole = Data(X, X)
+    data = whole.exclude(rows)
+    assert_array_equal(np.c_[data.u, data.y, data.excluded], np.c_[X, [1, np.nan, np.nan, 4], [0, 1, 1, 0]])
+    assert [part.excluded.tolist() for part in data.split(2)] == [[False, True], [True, False]]
+    assert data.exclude(0).excluded.tolist() == [True, True, True, False]
+    assert (whole.excluded, data[3:].excluded, whole.exclude([]).excluded, whole.y[1, 0]) == (None, None, None, 2)
+
+
+@pytest.mark.parametrize("rows", [[4], [True, False], [0, 1, 1, 0], 1.5, "a", None, slice(0.5, 2), slice(9, 12)])
+def test_bad_exclusions(rows):
+    with pytest.raises(DataError, match="exclude"):
+        Data(X, X).exclude(rows)
+
+
+def test_setpoint_and_regressors_follow_the_rows():
+    data = Data(X, np.c_[X, X], setpoint=X, regressors=pd.Series([5, 6, None, 8], name="motion"))[1:]
+    assert_array_equal(np.c_[data.setpoint, data.regressors], np.c_[X[1:], X[1:], [6, np.nan, 8]])
+    assert_array_equal(data.y[:, 0], [2, np.nan, 4])
+    assert data.regressor_names == ("motion",)
+    with pytest.raises(DataError, match="setpoint has 3: the lengths"):
+        Data(X, X, setpoint=X[:3])
+    with pytest.raises(DataError, match="one an output"):
+        Data(X, X, setpoint=np.c_[X, X])
 
 
 def test_signals_are_private_and_read_only():
