@@ -1,4 +1,4 @@
-"""A progress line that appears only once a job has proved to be long."""
+"""Progress lines, which appear only on a terminal or in a notebook, and once a job has proved to be long."""
 
 from __future__ import annotations
 
@@ -10,6 +10,13 @@ from typing import Any
 
 #: Seconds of silence first.
 PATIENCE = 3.0
+
+
+def progress_bar(enabled: bool, delay: float = PATIENCE, **options: Any) -> Any:
+    """A tqdm bar on standard error that appears after `delay` seconds, and never in a file or a pipe."""
+    from tqdm.auto import tqdm
+
+    return tqdm(disable=None if enabled else True, delay=delay, leave=False, **options)
 
 
 class _Line:
@@ -46,9 +53,7 @@ def tick() -> None:
         return
     line.count += 1
     if line.bar is None and time.monotonic() - line.started > PATIENCE:
-        from tqdm import tqdm
-
-        line.bar = tqdm(desc=f"gpsysid: {line.stage}", unit=" evaluations", initial=line.count - 1, leave=False)
+        line.bar = progress_bar(True, 0, desc=f"gpsysid: {line.stage}", unit=" evaluations", initial=line.count - 1)
     if line.bar is not None:
         line.bar.set_description_str(f"gpsysid: {line.stage}", refresh=False)
         line.bar.update()

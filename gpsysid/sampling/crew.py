@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 
 import joblib
 from joblib.parallel import LokyBackend, get_active_backend
-from tqdm.auto import tqdm
+
+from gpsysid.numerics.progress import progress_bar
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ class Crew(ExitStack):
 
     def __enter__(self) -> Self:
         self._bar = self.enter_context(
-            tqdm(total=self._left, desc="Sampling", unit=" draws", disable=not self._progress, delay=1, leave=False)
+            progress_bar(self._progress, delay=1, total=self._left, desc="Sampling", unit=" draws")
         )
         if not self._automatic and self._workers != 1:
             self._hire(self._workers and min(joblib.effective_n_jobs(self._workers), self._chains))

@@ -193,6 +193,7 @@ def test_long_fits_show_progress(monkeypatch, capsys):
     data = gs.Data(*reference.record(0)[:2])
     gs.fit(data)
     monkeypatch.setattr(progress, "PATIENCE", 0.0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     gs.fit(data, progress=False)
     assert capsys.readouterr().err == ""
     gs.fit(data)
