@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,6 +16,31 @@ from gpsysid.errors import DataError, OptionError, UnknownOptionError
 
 #: What other tools call the options, for the hint in an error.
 _ELSEWHERE = {"order": "lags", "n": "lags", "na": "lags", "nb": "lags", "nk": "delay"}
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def usage(example: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A decorator that answers a call of the wrong form, such as fit(u, y), with an `example` of the right one."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+        any_keyword = any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values())
+
+        @wraps(function)
+        def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+            if not any_keyword:
+                refuse_unknown(keywords, [name for name in signature.parameters if name != "self"])
+            try:
+                signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise DataError(f"Write the call as {example}, with any options by name ({error}).") from None
+            return function(*arguments, **keywords)
+
+        return checked
+
+    return decorate
 
 
 def is_whole(value: Any, least: float = -math.inf) -> bool:
@@ -50,7 +77,7 @@ def checked_dt(dt: Any) -> float:
 
 def delays(value: Any, inputs: int) -> tuple[int, ...]:
     """One whole number of samples for each input, from that or from one for all."""
-    each = per_input("delay", list(value), inputs) if np.ndim(value) == 1 else [value] * inputs
+    each = for_each_input("delay", value, inputs)
     if not all(map(is_whole, each)):
         raise OptionError(f"delay must be a whole number of samples, or one for each input; got {value!r}.")
     return tuple(map(int, each))
@@ -123,6 +150,12 @@ def per_input(name: str, value: Sequence[Any], inputs: int) -> Sequence[Any]:
             f"{name} has {len(value)} entries, but the data has {inputs} inputs. Give one, or one an input."
         )
     return value
+
+
+def for_each_input(name: str, value: Any, inputs: int) -> Sequence[Any]:
+    """One entry an input, from a sequence of that many or from one `value` for all."""
+    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+    return per_input(name, list(value), inputs) if several else [value] * inputs
 
 
 def _hint(value: Any, allowed: Iterable[Any]) -> str:

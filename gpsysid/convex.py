@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gpytorch.kernels import Kernel
 
-from gpsysid.arguments import is_number, is_whole
+from gpsysid.arguments import is_number, is_whole, usage
 from gpsysid.data import Data
 from gpsysid.errors import DataError, GpsysidError, LimitError, OptionError
 from gpsysid.kernels import TCKernel
@@ -27,6 +27,7 @@ class PointEstimate:
     weight: float
 
 
+@usage("gs.convex.fit(gs.Data(u, y))")
 def fit(
     data: Data,
     *,
@@ -107,7 +108,13 @@ def fit(
         problem = cp.Problem(cp.Minimize(cost(error) / len(b) + gamma * size), [g == cp.vec(basis @ x, order="F")])
         found = []
         for gamma.value in values:
-            problem.solve(solver="SCS" if penalty == "nuclear" else "CLARABEL")
+            try:
+                problem.solve(solver="SCS" if penalty == "nuclear" else "CLARABEL")
+            except cp.SolverError as error:
+                raise GpsysidError(
+                    f"The solver failed at weight {gamma.value:g}: the problem is too badly scaled. The signals are "
+                    "scaled to unit variance, so try a weight, and a kernel's scale, nearer to 1."
+                ) from error
             if g.value is None or c.value is None:
                 raise GpsysidError(f"The solver stopped with status {problem.status}. Try a larger weight.")
             found.append((np.asarray(g.value), np.asarray(c.value).item()))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpsysid.arguments import usage
 from gpsysid.continuous.estimate import ContinuousEquation, ContinuousEstimate
 from gpsysid.continuous.inputs import Impulse, Input, as_times, distinct_names, parse_inputs, steady
 from gpsysid.continuous.model import Model
@@ -27,6 +28,7 @@ from gpsysid.numerics.threads import calm_threads
 _PASTS = {"zero": "inputs zero before the start", "steady": "inputs steady at their first values before the start"}
 
 
+@usage("gs.fit_continuous(t, y, input=(t, u))")
 def fit_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> ContinuousPosterior:
     """Learn the function g in y(t) = c + ∫ u(t − delay − s) g(s) ds + noise, equation (60).
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gpytorch.kernels import Kernel
 
-from gpsysid.arguments import choice, is_number, per_input, refuse_unknown
+from gpsysid.arguments import choice, for_each_input, is_number, refuse_unknown
 from gpsysid.continuous.inputs import as_lags, as_start, as_times
 from gpsysid.errors import OptionError
 from gpsysid.fitting.options import CRITERIA, parse_fixed
@@ -84,8 +84,8 @@ class Options:
         if not is_number(value["tolerance"], 0):
             raise OptionError(f"tolerance must be a positive number, such as 0.05; got {value['tolerance']!r}.")
         options = cls(
-            kernels=tuple(map(_kernel, _each("kernel", value["kernel"], inputs))),
-            delays=tuple(map(_delay, _each("delay", value["delay"], inputs))),
+            kernels=tuple(map(_kernel, for_each_input("kernel", value["kernel"], inputs))),
+            delays=tuple(map(_delay, for_each_input("delay", value["delay"], inputs))),
             offset=choice("offset", value["offset"], ("auto", True, False)),
             initial=choice("initial", value["initial"], ("zero", "steady", "auto")),
             basis=_basis(value["basis"], inputs),
@@ -114,12 +114,6 @@ def clock(given: Mapping[str, Any]) -> tuple[float, str]:
     return as_start(given.get("start", DEFAULTS["start"])), given.get("hold", DEFAULTS["hold"])
 
 
-def _each(name: str, value: Any, inputs: int) -> Sequence[Any]:
-    if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim == 1):
-        return [value] * inputs
-    return per_input(name, list(value), inputs)
-
-
 def _kernel(value: Any) -> tuple[Kernel, str | None]:
     return (value, None) if isinstance(value, Kernel) else (_KERNELS[choice("kernel", value, tuple(_KERNELS))](), value)
 
@@ -133,7 +127,7 @@ def _delay(value: Any) -> float | None:
 
 
 def _basis(value: Any, inputs: int) -> tuple[Sequence[Function] | None, ...]:
-    each = [None] * inputs if value is None else [value] if inputs == 1 else _each("basis", value, inputs)
+    each = [None] * inputs if value is None else [value] if inputs == 1 else for_each_input("basis", value, inputs)
     each = [[one] if callable(one) else one for one in each]
     if not all(one is None or (isinstance(one, list | tuple) and all(map(callable, one))) for one in each):
         raise OptionError("basis is a list of functions of lag; with several inputs, one such list or None for each.")

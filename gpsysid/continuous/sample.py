@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpsysid.arguments import refuse_unknown
+from gpsysid.arguments import refuse_unknown, usage
 from gpsysid.continuous.estimate import ContinuousEquation
 from gpsysid.continuous.fit import Job
 from gpsysid.continuous.lingering import lingering
@@ -27,6 +27,7 @@ from gpsysid.sampling.trace import Trace
 _POINTS, _DRAWS = 200, 4000
 
 
+@usage("gs.sample_continuous(t, y, input=(t, u))")
 def sample_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> SampledContinuousPosterior:
     """As `fit_continuous`, with the hyperparameters and the noise variance sampled by NUTS, not tuned.
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from tqdm import tqdm
+from joblib.parallel import get_active_backend
 
 from gpsysid import errors
+from gpsysid.arguments import usage
 from gpsysid.data import Data
 from gpsysid.errors import DataError, FailedRecordWarning
 from gpsysid.estimate import Estimate
@@ -22,7 +23,7 @@ from gpsysid.fitting.options import Options
 from gpsysid.many.fits import Fits
 from gpsysid.many.shared import SharedFit, fit_shared, shareable
 from gpsysid.model.signals import Signals
-from gpsysid.numerics.progress import PATIENCE
+from gpsysid.numerics.progress import progress_bar
 
 #: Fewer records than this do not pay for the shared grid of decays.
 _FEWEST_SHARED = 48
@@ -31,6 +32,7 @@ _FEWEST_SHARED = 48
 _TASK_VALUES = 8_000_000
 
 
+@usage("gs.fit_many([gs.Data(u, y), ...])")
 def fit_many(records: Data | Iterable[Data], *, workers: int | None = None, **options: Any) -> Fits:
     """Fit each record on its own, as `fit` would: voxels, channels, Monte Carlo runs.
 
@@ -50,8 +52,9 @@ def fit_many(records: Data | Iterable[Data], *, workers: int | None = None, **op
         raise DataError("fit_many takes a list of Data objects, or one Data with a record in each output column.")
     parsed = Options.parse(options, Signals(sample))  # so that a bad option stops the call, rather than each record
     results: list[Any] = [None] * len(listed)
-    run = Parallel(workers, return_as="generator")
-    with tqdm(total=len(listed), unit=" records", delay=PATIENCE, leave=False, disable=not parsed.progress) as bar:
+    # A generator lets the bar move as records finish, but joblib's multiprocessing backend has none.
+    run = Parallel(workers, return_as="generator" if get_active_backend()[0].supports_return_generator else "list")
+    with progress_bar(parsed.progress, total=len(listed), unit=" records") as bar:
         groups = _groups(listed, parsed)
         quiet = replace(parsed, progress=False)
         tasks = (delayed(_shared)(listed[group[0]], [listed[k].y[:, 0] for k in group], quiet) for group in groups)

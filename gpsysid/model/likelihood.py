@@ -18,7 +18,7 @@ from linear_operator import to_dense
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from gpsysid.arguments import channel, choice, delays, whole_number
+from gpsysid.arguments import channel, choice, delays, usage, whole_number
 from gpsysid.data import Data
 from gpsysid.errors import DataError, OptionError
 from gpsysid.estimate import Term
@@ -95,6 +95,7 @@ class ConvolutionLikelihood(GaussianLikelihood):
         batch_shape: Of `noise`.
     """
 
+    @usage("gs.ConvolutionLikelihood(gs.Data(u, y), lags)")
     def __init__(
         self,
         data: Data | Sequence[Data],

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.distributions import AffineTransform, ComposeTransform, Transform, biject_to, constraints
 
+from gpsysid.arguments import usage
 from gpsysid.data import Data
 from gpsysid.errors import DataError, OptionError
 from gpsysid.fitting.fit import assemble
@@ -39,6 +40,7 @@ class PyroModel:
         start: Site to value at the posterior's mode under `sample`'s priors, for `init_to_value`.
     """
 
+    @usage("gs.PyroModel(gs.Data(u, y), name)")
     def __init__(self, data: Data | Sequence[Data], name: str = "", **options: Any) -> None:
         self._signals, selections = settle(data, options)
         if len(selections) > 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.distributions import Distribution
 
-from gpsysid.arguments import refuse_unknown
+from gpsysid.arguments import refuse_unknown, usage
 from gpsysid.data import Data
 from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief, Equation, Finding
@@ -26,6 +26,7 @@ from gpsysid.sampling.sampler import Settings, run
 from gpsysid.sampling.trace import Trace
 
 
+@usage("gs.sample(gs.Data(u, y))")
 def sample(
     data: Data | Sequence[Data],
     *,
