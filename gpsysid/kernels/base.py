@@ -81,7 +81,8 @@ class LagKernel(Kernel):
         first, second = x1.double(), x2.double()
         values = self.entries(first, second if diag else second.mT)
         shape = torch.broadcast_shapes(values.shape, (*self.batch_shape, 1, 1))
-        return values.expand(shape)[..., 0] if diag else values.expand(shape)
+        values = values.to(precision(x1)).expand(shape)
+        return values[..., 0] if diag else values
 
     def guess(self, memory: float) -> dict[str, float]:
         """Hyperparameters at which the prior variance falls by a factor of e every `memory` lags."""
@@ -113,6 +114,11 @@ class DecayingKernel(LagKernel):
 
     def guess(self, memory: float) -> dict[str, float]:
         return {"decay": math.exp(-1 / memory)}
+
+
+def precision(lags: Tensor) -> torch.dtype:
+    """The dtype of K on `lags`: theirs, as GPyTorch's models expect, or float64 for whole numbers."""
+    return lags.dtype if lags.is_floating_point() else torch.float64
 
 
 def first_order(decay: complex, correlation: complex) -> Fields:

@@ -12,7 +12,7 @@ from linear_operator import to_dense
 from torch import Tensor
 
 from gpsysid.errors import OptionError
-from gpsysid.kernels.base import Hyperparameter, LagKernel
+from gpsysid.kernels.base import Hyperparameter, LagKernel, precision
 
 
 class MultipleKernel(LagKernel):
@@ -47,4 +47,4 @@ class MultipleKernel(LagKernel):
             (weight[..., None] if diag else self.spread(weight)) * to_dense(part(x1.double(), x2.double(), diag=diag))
             for weight, part in zip(self.weights.unbind(-1), self.kernels, strict=True)
         ]
-        return sum(weighted[1:], weighted[0])
+        return sum(weighted[1:], weighted[0]).to(precision(x1))

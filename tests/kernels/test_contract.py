@@ -53,8 +53,42 @@ def test_is_a_float64_covariance_with_a_diagonal(build):
     assert np.linalg.eigvalsh(matrix).min() > -1e-14
     assert_close(kernel(LAGS, diag=True).detach().numpy(), matrix.diagonal(), 1e-15)
     assert_close(dense(kernel, LAGS[:3], LAGS[2:]), matrix[:3, 2:], 1e-15)
-    assert_close(dense(kernel, LAGS.float()), matrix, 1e-15)
+    assert_close(dense(kernel, LAGS.long()), matrix, 1e-15)
+    assert np.array_equal(dense(kernel, LAGS.float()), matrix.astype(np.float32))
     assert_close(kernel(LAGS)[2:5, 1:3].to_dense().detach().numpy(), matrix[2:5, 1:3], 1e-15)
+
+
+class Smoother(gpytorch.models.ExactGP):
+    def __init__(self, x, y, kernel):
+        super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
+        self.kernel = kernel
+
+    def forward(self, x):
+        return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.kernel(x))
+
+
+OTHERS = {
+    "spline": kernels.SplineKernel,
+    "rank one": lambda: kernels.RankOneKernel([1.0, -2.0, 0.5]),
+    "multiple": lambda: kernels.MultipleKernel([kernels.TCKernel(), gpytorch.kernels.RBFKernel()]),
+    "scaled": lambda: ScaleKernel(kernels.TCKernel()),
+    "sum": lambda: ScaleKernel(kernels.TCKernel()) + gpytorch.kernels.RBFKernel(),
+}
+
+
+@pytest.mark.parametrize("cast", [False, True])
+@pytest.mark.parametrize("build", (BUILDERS | OTHERS).values(), ids=BUILDERS | OTHERS)
+def test_works_in_a_float32_exact_gp(build, cast):
+    def results(model, x):
+        loss = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)(model(x), model.train_targets)
+        loss.backward()
+        found = model.likelihood(model.eval()(x[2:5]))
+        assert loss.dtype == found.mean.dtype == x.dtype
+        return torch.cat([loss[None], found.mean, found.variance]).detach().numpy()
+
+    x, y = LAGS.float(), 0.8 ** LAGS.float()
+    single, double = Smoother(x, y, build()), Smoother(LAGS, y.double(), build()).double()
+    assert_close(results(single.float() if cast else single, x), results(double, LAGS), 1e-3)
 
 
 @every_kernel
