@@ -124,5 +124,7 @@ class Trace:
             raise ModuleNotFoundError('to_arviz needs ArviZ: pip install "gpsysid[arviz]".') from error
 
         statistics = {"lp": self.log_density.copy(), "n_steps": self.steps.copy(), "diverging": self.diverging.copy()}
-        groups: dict[str, Any] = {"posterior": self.by_name(), "sample_stats": statistics}
+        # xarray and netCDF read "/" as a path, so the division slash, which looks the same, stands in for it.
+        draws = {name.replace("/", "\N{DIVISION SLASH}"): values for name, values in self.by_name().items()}
+        groups: dict[str, Any] = {"posterior": draws, "sample_stats": statistics}
         return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)

@@ -276,7 +276,17 @@ def test_diagnostics_are_those_of_arviz(short):
     assert exported.sample_stats["diverging"].shape == (2, 12)
     columns = ["ess_bulk", "ess_tail", "r_hat"]
     expected = arviz.summary(exported, round_to="none").loc[short.diagnostics.index, columns]
+    tails = arviz.ess(exported, method="tail", prob=(0.05, 0.95))  # from 1.0 on, the summary takes other quantiles
+    expected["ess_tail"] = [float(tails[name]) for name in expected.index]
     np.testing.assert_allclose(short.diagnostics[columns], expected, rtol=1e-6)
+
+
+def test_a_name_with_a_slash_reaches_arviz(short):
+    pytest.importorskip("arviz")
+    trace = dataclasses.replace(short.trace, names=("Flow (l/min).scale", "Flow (l_min).scale", "noise_variance"))
+    exported = trace.to_arviz().posterior
+    assert np.array_equal(exported["Flow (l\N{DIVISION SLASH}min).scale"], trace.values[..., 0])
+    assert np.array_equal(exported["Flow (l_min).scale"], trace.values[..., 1])
 
 
 def test_the_state_is_plain_data(short):
