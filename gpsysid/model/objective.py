@@ -16,8 +16,8 @@ import numpy as np
 from torch import Tensor
 
 from gpsysid.errors import OptionError
+from gpsysid.model.bounds import Coordinate
 from gpsysid.model.prior import SEARCH, Accuracy, KernelPrior
-from gpsysid.model.tunable import Coordinate
 from gpsysid.numerics import progress
 from gpsysid.numerics.factors import Factor
 from gpsysid.numerics.solution import Singular, Solution

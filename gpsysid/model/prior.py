@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import cmath
 import math
-from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -16,7 +15,8 @@ from linear_operator import to_dense
 from torch import Tensor
 
 from gpsysid.errors import OptionError
-from gpsysid.model.tunable import TunableKernel, parameters
+from gpsysid.model.bounds import generic_point, supports
+from gpsysid.model.tunable import KernelCopy, TunableKernel
 from gpsysid.numerics.factors import DenseFactor, Factor, Recursion, RecursiveFactor
 from gpsysid.numerics.statistics import Statistics
 
@@ -67,20 +67,13 @@ class KernelPrior:
     _reach: tuple[Statistics, int, float] | None = field(default=None, init=False, repr=False)
 
     @cached_property
-    def module(self) -> Kernel:
+    def own(self) -> KernelCopy:
         """This block's own copy of the GPyTorch module, made only if something needs it."""
-        return deepcopy(self.kernel.module).requires_grad_(True)
-
-    @cached_property
-    def _parameters(self) -> list[torch.nn.Parameter]:
-        return parameters(self.module)
+        return KernelCopy(self.kernel)
 
     def load(self, x: np.ndarray) -> Kernel:
-        """`module`, set to the coordinates `x`."""
-        values = torch.from_numpy(x).split([parameter.numel() for parameter in self._parameters])
-        for parameter, value in zip(self._parameters, values, strict=True):
-            parameter.data = value.reshape(parameter.shape).clone()
-        return self.module
+        """The module, set to the coordinates `x`."""
+        return self.own.load(x)
 
     def covariance(self, x: np.ndarray, count: int) -> Tensor:
         """K on the first `count` coefficients, in the data's units. Another operator's prior overrides this."""
@@ -161,15 +154,15 @@ class KernelPrior:
     def _differentiate(self, value: Tensor, weights: Tensor | None = None) -> np.ndarray:
         if not value.requires_grad:
             return np.zeros(len(self.kernel.start))
-        parts = torch.autograd.grad(value, self._parameters, weights, materialize_grads=True, retain_graph=True)
-        return np.nan_to_num(torch.cat([part.flatten() for part in parts]).numpy(), posinf=0, neginf=0)
+        parts = torch.autograd.grad(value, self.own.leaves, weights, materialize_grads=True, retain_graph=True)
+        # Older releases of torch mark the zeros that they materialise as requiring a gradient.
+        return np.nan_to_num(torch.cat([part.detach().flatten() for part in parts]).numpy(), posinf=0, neginf=0)
 
     @cached_property
     def prior_owners(self) -> np.ndarray:
         """Which coordinates each registered prior depends on, (priors, coordinates)."""
         count = len(self.kernel.start)
-        # Any point will do at which no slope vanishes by accident.
-        priors = self.load(0.3 + 0.01 * np.arange(count)).named_priors() if self.kernel.has_priors else ()
+        priors = self.load(generic_point(count)).named_priors() if self.kernel.has_priors else ()
         with torch.enable_grad():
             values = [closure(owner).sum() for _, owner, _, closure, _ in priors]
         return np.array([self._differentiate(value) != 0 for value in values], dtype=bool).reshape(-1, count)
@@ -186,7 +179,7 @@ class KernelPrior:
                 if not (owned & counted).any():
                     continue
                 value = closure(owner)
-                if not prior.support.check(value).all():
+                if not supports(prior, value):
                     return -math.inf, np.zeros(len(x))
                 total = total + prior.log_prob(value).sum()
         return float(total.detach()), self._differentiate(total)

@@ -1,70 +1,30 @@
 """Any GPyTorch kernel as a function of unconstrained coordinates.
 
 A coordinate is the logarithm of a hyperparameter with one bound and the logit of one with two, whatever transform
-the module came with: the evidence is close to quadratic in these, and a change of units is only a shift.
+the module came with: the evidence is close to quadratic in these, and a change of units is only a shift. The
+bounds are those of its constraint, enforced or not, and of the support of its priors.
 """
 
 from __future__ import annotations
 
-import cmath
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 import torch
-from gpytorch.constraints import GreaterThan, Interval, LessThan
 from gpytorch.kernels import AdditiveKernel, Kernel, LinearKernel, ProductKernel, ScaleKernel
 
 from gpsysid.errors import OptionError
 from gpsysid.kernels import NAMED, LagKernel, MultipleKernel
 from gpsysid.kernels.base import Fields
-
-#: Beyond this logit, float64 cannot tell a value from its bound.
-_LOGIT = 36.0
-
-
-@dataclass(frozen=True)
-class Coordinate:
-    """One scalar hyperparameter. `scale` marks those which, all multiplied by c, multiply K by c."""
-
-    name: str
-    lower: float
-    upper: float
-    scale: bool = False
-    frozen: bool = False
-
-    @property
-    def logarithmic(self) -> bool:
-        return self.lower == 0 and self.upper == math.inf
-
-    def value(self, x: complex) -> complex:
-        """The hyperparameter at coordinate x, which is complex so that a complex step can pass through."""
-        if self.upper == math.inf:
-            return x if self.lower == -math.inf else self.lower + (cmath.exp(x) if x.real > -745 else 0)
-        if self.lower == -math.inf:
-            return self.upper - cmath.exp(-x)
-        x = complex(min(max(x.real, -_LOGIT), _LOGIT), x.imag if abs(x.real) < _LOGIT else 0)
-        return self.lower + (self.upper - self.lower) / (1 + cmath.exp(-x))
-
-    def locate(self, value: float) -> float:
-        """The coordinate of `value`; infinite on a bound."""
-        above, below = (
-            0.0 if math.isinf(bound) else math.log(gap) if gap > 0 else -math.inf
-            for bound, gap in ((self.lower, value - self.lower), (self.upper, self.upper - value))
-        )
-        return value if math.isinf(self.lower) and math.isinf(self.upper) else above - below
-
-    def approach(self, value: float) -> float:
-        """The coordinate of `value`, or of a point just inside the bounds if it lies outside them."""
-        x = self.locate(value)
-        return x if math.isfinite(x) else math.copysign(4.0, x)
+from gpsysid.model.bounds import Coordinate, CoordinateConstraint, narrowed
 
 
 class TunableKernel:
-    """A private float64 copy of a kernel, with a scale, whose raw parameters are its coordinates.
+    """A private float64 copy of a kernel, with a scale, and its coordinates. A `KernelCopy` evaluates it.
 
     Attributes:
         start: The coordinates of the hyperparameters that the kernel came with.
@@ -85,18 +45,19 @@ class TunableKernel:
             path = paths[id(parameter)]
             parent, _, leaf = path.rpartition(".")
             owner = self.module.get_submodule(parent)
-            value, lower, upper = _straighten(owner, leaf)
             name = short_name(path)
             name = path if any(name == known.name for known in self.coordinates) else name
-            for k in range(parameter.numel()):
+            for k, (value, lower, upper) in enumerate(_described(owner, leaf)):
                 label = name if parameter.numel() == 1 and leaf != "raw_weights" else f"{name}[{k}]"
                 scale = any(parameter is one for one in scales)
-                self.coordinates.append(Coordinate(label, lower[k], upper[k], scale, not parameter.requires_grad))
+                self.coordinates.append(Coordinate(label, lower, upper, scale, not parameter.requires_grad))
                 self._owners.append((owner, leaf.removeprefix("raw_")))
-            values += value
+                values.append(value)
+        self.has_priors = any(True for _ in self.module.named_priors())
+        for number, (_, _, prior, _, _) in enumerate(self.module.named_priors()):
+            self.coordinates = narrowed(self.coordinates, prior, partial(KernelCopy(self).prior_value, number))
         self.start = np.array([one.approach(value) for one, value in zip(self.coordinates, values, strict=True)])
         self.scales = np.array([one.scale for one in self.coordinates], dtype=bool)
-        self.has_priors = any(True for _ in self.module.named_priors())
         base = self.module.base_kernel if type(self.module) is ScaleKernel else None
         # A subclass may have changed the entries, so only the class that wrote the recursion is trusted with it.
         self.recursion: Callable[..., Fields | None] | None = (
@@ -114,11 +75,54 @@ class TunableKernel:
                 seen[id(owner)] = owner.guess(memory / 3 ** len(seen))
             if name in seen.get(id(owner), {}):
                 x[k] = coordinate.approach(seen[id(owner)][name])
-            elif coordinate.logarithmic:  # most likely a length in lags, or a rate per lag
-                x[k] = math.log(memory) * (-1 if "rate" in name or "beta" in name else 1)
+            elif 0 < coordinate.upper <= 1:
+                x[k] = coordinate.approach(math.exp(-1 / memory))
+            elif coordinate.lower >= 0:  # most likely a length in lags, or a rate per lag
+                x[k] = coordinate.approach(1 / memory if "rate" in name or "beta" in name else memory)
             else:
-                x[k] = coordinate.approach(math.exp(-1 / memory)) if coordinate.upper == 1 else math.log(memory)
+                x[k] = math.log(memory)
         return x
+
+
+class KernelCopy:
+    """A copy of a tunable kernel's module that can be set to any coordinates, and differentiated in them.
+
+    Attributes:
+        leaves: The tensors whose entries are the coordinates, in order.
+    """
+
+    def __init__(self, kernel: TunableKernel) -> None:
+        self.module = deepcopy(kernel.module).requires_grad_(True)
+        self.leaves = parameters(self.module)
+        self._untransformed = []
+        paths = {id(parameter): path for path, parameter in self.module.named_parameters()}
+        coordinates = iter(kernel.coordinates)
+        for leaf in self.leaves:
+            parent, _, name = paths[id(leaf)].rpartition(".")
+            owner = self.module.get_submodule(parent)
+            old = getattr(owner, f"{name}_constraint", None)
+            new = CoordinateConstraint(list(islice(coordinates, leaf.numel())))
+            if old is not None and old.enforced:
+                owner.register_constraint(name, new)  # type: ignore[operator]
+            elif np.isfinite(new.bounds).any():
+                self._untransformed.append((owner, name, leaf, new))
+
+    def load(self, x: np.ndarray) -> Kernel:
+        """`module`, set to the coordinates `x`."""
+        values = torch.from_numpy(x).split([leaf.numel() for leaf in self.leaves])
+        for leaf, value in zip(self.leaves, values, strict=True):
+            leaf.data = value.reshape(leaf.shape).clone()
+        # Without an enforced constraint a kernel reads the parameter as it is, so that must hold the bounded value.
+        # This is how torch.func.functional_call puts a tensor in a parameter's place.
+        for owner, name, leaf, constraint in self._untransformed:
+            with torch.enable_grad():
+                owner._parameters[name] = constraint.transform(leaf)  # type: ignore[assignment]
+        return self.module
+
+    def prior_value(self, number: int, x: np.ndarray) -> torch.Tensor:
+        """What the kernel's prior of this `number` is on, at the coordinates `x`."""
+        _, owner, _, closure, _ = list(self.load(x).named_priors())[number]
+        return closure(owner)
 
 
 @cache
@@ -159,22 +163,13 @@ def _own_scales(kernel: Kernel) -> list[torch.Tensor]:
     return []
 
 
-def _straighten(owner: torch.nn.Module, leaf: str) -> tuple[list[float], list[float], list[float]]:
-    """Give a parameter the transform of its `Coordinate`. Returns its values and bounds, flat."""
-    raw = getattr(owner, leaf).detach()
-    old = getattr(owner, f"{leaf}_constraint", None)
-    if old is None or not old.enforced:
-        return raw.flatten().tolist(), [-math.inf] * raw.numel(), [math.inf] * raw.numel()
-    lower, upper = old.lower_bound.double(), old.upper_bound.double()
-    if upper.isinf().all():
-        new = GreaterThan(0.0, transform=torch.exp, inv_transform=torch.log)
-    elif lower.isinf().all():
-        new = LessThan(0.0, transform=torch.exp, inv_transform=torch.log)
-    else:
-        new = Interval(0.0, 1.0)
-    new.lower_bound, new.upper_bound = lower, upper  # set afterwards, as the constructors round to float32
-    owner.register_constraint(leaf, new)  # type: ignore[operator]
-    return tuple(one.expand(raw.shape).flatten().tolist() for one in (old.transform(raw), lower, upper))  # type: ignore[return-value]
+def _described(owner: torch.nn.Module, leaf: str) -> list[tuple[float, float, float]]:
+    """The value, lower bound and upper bound of each entry of a raw parameter."""
+    raw, constraint = getattr(owner, leaf), getattr(owner, f"{leaf}_constraint", None)
+    if constraint is None or not (constraint.enforced or raw.requires_grad):
+        return [(value, -math.inf, math.inf) for value in raw.flatten().tolist()]
+    parts = constraint.transform(raw), constraint.lower_bound, constraint.upper_bound
+    return list(zip(*(one.expand(raw.shape).flatten().tolist() for one in parts), strict=True))
 
 
 def short_name(path: str) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from gpsysid.errors import OptionError
+from gpsysid.model.bounds import generic_point, narrowed, supports
 from gpsysid.model.objective import NOISE, Objective
 from gpsysid.model.prior import KernelPrior
-from gpsysid.model.tunable import Coordinate, parameters
 
 #: The default prior of log(σ² / mean square of y) is normal, with this mean and standard deviation.
 NOISE_PRIOR = (-2.0, 5.0)
@@ -44,27 +44,12 @@ class Registered:
         """Of the coordinates, and its gradient over `part`. Only those that are `moving` have a Jacobian."""
         with torch.enable_grad():
             value, leaves = self.read(point)
-            if self.distribution.support is not None and not self.distribution.support.check(value).all():
+            if not supports(self.distribution, value):
                 return -math.inf, np.zeros(len(point))[self.part]
             slopes = _gradient(value.sum(), leaves)[self.owned[moving[self.owned]] - self.part.start]
             total = self.distribution.log_prob(value).sum() + slopes.abs().log().sum()
             gradient = _gradient(total, leaves).detach().numpy() if total.requires_grad else np.zeros(1)
         return float(total.detach()), gradient
-
-    def narrow(self, entry: int, coordinate: Coordinate) -> Coordinate:
-        """`coordinate` with its bounds drawn in to the support of one entry."""
-        support = getattr(self.distribution.support, "base_constraint", self.distribution.support)
-        lower, upper = (
-            float(torch.as_tensor(getattr(support, name, default)).flatten().expand(len(self.owned))[entry])
-            for name, default in (("lower_bound", -math.inf), ("upper_bound", math.inf))
-        )
-        lower, upper = max(lower, coordinate.lower), min(upper, coordinate.upper)
-        if not lower < upper:
-            raise OptionError(
-                f"The prior on {coordinate.name} allows no value between its bounds, {coordinate.lower:g} and "
-                f"{coordinate.upper:g}. Change the prior or the constraint."
-            )
-        return replace(coordinate, lower=lower, upper=upper)
 
 
 class Hyperprior:
@@ -73,7 +58,7 @@ class Hyperprior:
     Attributes:
         moving: Whether each coordinate is sampled, and not fixed or a follower of another.
         mean, precision: Of the normal default of each coordinate, less log σ² where it is `relative`.
-        supports: Each coordinate with the bounds that its prior leaves it.
+        noise: The coordinate of σ², with the bounds that its prior leaves it.
     """
 
     def __init__(self, objective: Objective, noise_prior: Distribution | None = None) -> None:
@@ -90,11 +75,11 @@ class Hyperprior:
             self.mean[0] = math.log(statistics.energy / statistics.rows) + NOISE_PRIOR[0]
             self.precision[0] = NOISE_PRIOR[1] ** -2
         self.relative = objective.scales * [one.logarithmic for one in objective.coordinates]
-        self.supports = list(objective.coordinates)
+        self.noise = NOISE
+        if noise_prior is not None:
+            (self.noise,) = narrowed([NOISE], noise_prior, lambda point: _noise_value(point)[0])
         for one in self.registered:
             self.precision[one.owned] = 0
-            for entry, index in enumerate(one.owned) if one.direct else ():
-                self.supports[index] = one.narrow(entry, self.supports[index])
 
     def log_density(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Up to a constant, and its gradient. Fixed coordinates may be infinite."""
@@ -118,9 +103,7 @@ class _KernelValue:
     number: int
 
     def __call__(self, point: np.ndarray) -> tuple[Tensor, list[Tensor]]:
-        module = self.block.load(point[self.part])
-        _, owner, _, closure, _ = list(module.named_priors())[self.number]
-        return closure(owner), list(parameters(module))
+        return self.block.own.prior_value(self.number, point[self.part]), list(self.block.own.leaves)
 
 
 def _noise_value(point: np.ndarray) -> tuple[Tensor, list[Tensor]]:
@@ -141,10 +124,9 @@ def _noise(distribution: Distribution, free: bool) -> Registered:
 
 def _registered(block: KernelPrior, part: slice) -> list[Registered]:
     found = []
-    # Any point will do at which no slope vanishes by accident.
-    probe = np.concatenate([np.zeros(part.start), 0.3 + 0.01 * np.arange(part.stop - part.start)])
+    probe = np.concatenate([np.zeros(part.start), generic_point(part.stop - part.start)])
     values = np.array([one.value(x).real for one, x in zip(block.kernel.coordinates, probe[part], strict=True)])
-    for number, (name, _, distribution, _, _) in enumerate(block.module.named_priors()):
+    for number, (name, _, distribution, _, _) in enumerate(block.own.module.named_priors()):
         read = _KernelValue(block, part, number)
         with torch.enable_grad():
             value, leaves = read(probe)

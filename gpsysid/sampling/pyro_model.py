@@ -12,14 +12,14 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.distributions import AffineTransform, ComposeTransform, Transform, biject_to, constraints
+from torch.distributions import AffineTransform, ComposeTransform, Distribution, Transform, biject_to, constraints
 
 from gpsysid.arguments import usage
 from gpsysid.data import Data
 from gpsysid.errors import DataError, OptionError
 from gpsysid.fitting.fit import assemble
+from gpsysid.model.bounds import Coordinate
 from gpsysid.model.objective import Objective
-from gpsysid.model.tunable import Coordinate
 from gpsysid.posterior.posterior import Posterior
 from gpsysid.sampling.coefficients import COEFFICIENT_DRAWS, condition, pool, thin
 from gpsysid.sampling.nuts import alone
@@ -76,12 +76,12 @@ class PyroModel:
 
     def _prior(self, key: str, log_noise: Tensor) -> Any:
         prior, index = self._target.prior, self._index[key]
+        coordinate = self._target.evidence.coordinates[index]
         for one in prior.registered:
             if index in one.owned:
                 if not one.direct or len(one.owned) > 1:
                     raise OptionError(f"The kernel's prior is not on {key} alone. Sample {key} yourself, and pass it.")
-                return one.distribution
-        coordinate = self._target.evidence.coordinates[index]
+                return _Truncated(one.distribution, coordinate)
         mean = float(prior.mean[index]) + float(prior.relative[index]) * log_noise
         normal = dist.Normal(mean, float(prior.precision[index]) ** -0.5, validate_args=False)
         return _Bounded(normal, _transform(coordinate), _support(coordinate))
@@ -142,6 +142,30 @@ class _Bounded(dist.TransformedDistribution):
     @property
     def support(self) -> constraints.Constraint:
         return self._support
+
+
+class _Truncated(dist.TorchDistribution):
+    """A registered prior on the bounds of its hyperparameter, where NUTS meets no wall. It is not renormalised."""
+
+    def __init__(self, prior: Distribution, coordinate: Coordinate) -> None:
+        self._prior, self._coordinate = prior, coordinate
+        super().__init__(validate_args=False)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return _support(self._coordinate)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        inside = _locate(self._coordinate, value).isfinite()
+        safe = torch.where(inside, value, self._coordinate.value(0.0).real)
+        return torch.where(inside, self._prior.log_prob(safe).reshape(value.shape), -math.inf)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        """By inverting the distribution function on a grid of the coordinate, which serves for any prior."""
+        transform, x = _transform(self._coordinate), torch.linspace(-6, 6, 20_001, dtype=torch.float64).sinh()
+        values = transform(x)
+        mass = self.log_prob(values) + transform.log_abs_det_jacobian(x, values) + x.hypot(x.new_ones(())).log()
+        return values[dist.Categorical(logits=mass).sample(sample_shape)]
 
 
 def _support(coordinate: Coordinate) -> constraints.Constraint:

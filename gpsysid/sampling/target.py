@@ -9,8 +9,8 @@ import numpy as np
 from torch.distributions import Distribution
 
 from gpsysid.errors import OptionError
-from gpsysid.model.objective import Objective
-from gpsysid.model.tunable import Coordinate
+from gpsysid.model.bounds import Coordinate
+from gpsysid.model.objective import NOISE, Objective
 from gpsysid.numerics.descent import descend
 from gpsysid.sampling.priors import Hyperprior
 
@@ -29,8 +29,8 @@ class Density(NamedTuple):
 class Target:
     """What the chains sample.
 
-    A *position* has one entry for each of the objective's directions. It is the coordinate itself, except under a
-    prior with bounds of its own, such as a uniform one: a chain would hit those as walls, so they go to infinity.
+    A *position* has one entry for each of the objective's directions. It is the coordinate itself, except for σ² under
+    a prior with bounds, such as a uniform one: a chain would hit those as walls, so they go to infinity.
 
     Args:
         objective: Of the evidence, with σ² among its directions unless it is fixed.
@@ -48,22 +48,21 @@ class Target:
         self.sampled = np.flatnonzero(self.prior.moving)
         if not len(self.sampled):
             raise OptionError("Every hyperparameter is fixed, so there is nothing to sample. Use fit, or free one.")
-        pairs = ((k, objective.coordinates[i], self.prior.supports[i]) for k, i in enumerate(self.sampled))
-        self._narrowed = [(k, wide, narrow) for k, wide, narrow in pairs if narrow != wide]
+        self._noise = None if self.prior.noise == NOISE else self.prior.noise
 
     def point(self, position: np.ndarray) -> np.ndarray:
         """The objective's point at a position."""
         point = self.evidence.origin.copy()
         point[self.sampled] = position
-        for k, wide, narrow in self._narrowed:
-            point[self.sampled[k]] = wide.locate(narrow.value(position[k]).real)
+        if self._noise:
+            point[0] = NOISE.locate(self._noise.value(position[0]).real)
         return self.evidence.conform(point)
 
     def position(self, point: np.ndarray) -> np.ndarray:
         """The position of `point`; of a point nearby where that lies on a bound, as a plain search may leave it."""
         position = point[self.sampled]
-        for k, wide, narrow in self._narrowed:
-            position[k] = np.clip(narrow.approach(wide.value(position[k]).real), -30, 30)
+        if self._noise:
+            position[0] = np.clip(self._noise.approach(math.exp(position[0])), -30, 30)
         centre = (self.prior.mean + self.prior.relative * point[0])[self.sampled]
         return np.where(np.isfinite(position), position, centre)
 
@@ -81,10 +80,10 @@ class Target:
             return None
         value = evaluation.value - 2 * log_prior
         slope = (evaluation.gradient - 2 * gradient) @ self.evidence.directions
-        for k, wide, narrow in self._narrowed:
-            (inner, by_inner), (outer, by_outer) = _stretch(narrow, position[k]), _stretch(wide, point[self.sampled[k]])
-            value -= 2 * (inner - outer)
-            slope[k] = (slope[k] + 2 * by_outer) * math.exp(min(inner - outer, 700)) - 2 * by_inner
+        if self._noise:  # the Jacobian of log σ² over its position
+            stretch, by_stretch = _stretch(self._noise, position[0])
+            value -= 2 * (stretch - point[0])
+            slope[0] = (slope[0] + 2) * math.exp(min(stretch - point[0], 700)) - 2 * by_stretch
         return Density(position, value, slope) if math.isfinite(value + slope.sum()) else None
 
     def laplace(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,9 +15,10 @@ import gpsysid as gs
 from gpsysid import kernels
 from gpsysid.fitting.options import CRITERIA, Options
 from gpsysid.fitting.selection import select
+from gpsysid.model.bounds import Coordinate
 from gpsysid.model.prior import EXACT, KernelPrior
 from gpsysid.model.signals import Signals
-from gpsysid.model.tunable import Coordinate, named_kernel
+from gpsysid.model.tunable import named_kernel
 from gpsysid.numerics.factors import RecursiveFactor
 
 KERNELS = {name: name for name in kernels.NAMED} | {
