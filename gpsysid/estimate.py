@@ -2,13 +2,15 @@
 
 Each output has its own regression, in the data's units:
 
-    y(t) = Σ_terms Σ_k θ_k · signal(t − first − k) + κ + v(t),      D(q) v(t) = e(t),   e white.
+    (1 − q⁻¹)ⁿ y(t) = Σ_terms Σ_k θ_k · signal(t − first − k) + κ + v(t),      D(q) v(t) = e(t),   e white.
 
 An FIR model has input terms only. An ARX model has output terms as well, whose θ are −a₁, −a₂, ... and D = 1.
+n counts the plant's integrators, and is mostly 0.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -47,6 +49,27 @@ class Belief:
     draws: np.ndarray | None = None
 
 
+@dataclass(frozen=True)
+class Share:
+    """One component's part in an output's average: a row of `Posterior.components`.
+
+    Attributes:
+        family: "kernel", "rational" or "arx".
+        structure: Its kernel or orders, in words.
+        noise: The noise model that it was fitted under.
+        delays: The first lag of each input's response.
+        held_out_fit: Per cent, when it simulates the later training rows from the earlier ones; NaN if not measured.
+    """
+
+    weight: float
+    family: str
+    structure: str
+    noise: str
+    delays: tuple[int, ...]
+    log_evidence: float
+    held_out_fit: float
+
+
 @dataclass(frozen=True, eq=False)
 class Equation:
     """The fitted regression of one output.
@@ -64,7 +87,13 @@ class Equation:
         degrees_of_freedom: Trace of the hat matrix (83).
         choices: Topic ("model", "kernel", "lags", "delay", "initial", "noise", ...) to a line for the summary.
         silent: Inputs with no detectable effect on this output.
-        suspects: (experiment, sample) of each suspected outlier, (k, 2).
+        suspects: (experiment, sample) of each output sample that was set aside, (k, 2).
+        input_suspects: (experiment, sample, input) of each input sample that was, (k, 3).
+        shares: What the average is made of, heaviest first. Empty where there is one component and no more to say.
+        held_out_fit: As for a `Share`, of the average.
+        disturbance: Variance of the slow disturbance and misfit that a new record has beyond v, in y's unit squared.
+        drift: By how much that variance grows in each sample after the last measurement.
+        start: The n outputs before the first training record, oldest first. Its length is the number of integrators.
     """
 
     terms: tuple[Term, ...]
@@ -79,6 +108,16 @@ class Equation:
     choices: dict[str, str]
     silent: tuple[int, ...] = ()
     suspects: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), dtype=int))
+    input_suspects: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), dtype=int))
+    shares: tuple[Share, ...] = ()
+    held_out_fit: float = math.nan
+    disturbance: float = 0.0
+    drift: float = 0.0
+    start: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def integrators(self) -> int:
+        return len(self.start)
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,13 @@ def check_discrete(estimate: Estimate, sampling: Sampling | None = None) -> None
         _require(equation.noise_filter[:1].tolist() == [1], "noise_filter does not start with 1")
         _array(equation.constants, "constants", None)
         _array(equation.suspects, "suspects", None, 2)
+        _array(equation.input_suspects, "input_suspects", None, 3)
+        _require(set(equation.input_suspects[:, 2]) <= set(range(inputs)), "a suspect input is not among the inputs")
+        _array(equation.start, "start", None)
+        _require(equation.integrators <= 2, "start stands for more than two integrators")
+        slow = equation.disturbance, equation.drift
+        _require(all(0 <= one < math.inf for one in slow), "disturbance or drift is negative or not finite")
+        _require(all(len(one.delays) == inputs for one in equation.shares), "a share does not have one delay an input")
         _require(all(0 <= k < inputs for k in equation.silent), "a silent input is not among the inputs")
     if sampling is not None:
         check_discrete(sampling.empirical)

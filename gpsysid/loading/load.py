@@ -18,6 +18,7 @@ from gpsysid import __version__
 from gpsysid.continuous.posterior import ContinuousPosterior, SampledContinuousPosterior
 from gpsysid.errors import DataError, GpsysidError, LimitError
 from gpsysid.loading.consistency import check_continuous, check_discrete, check_sampled_continuous
+from gpsysid.loading.migrations import MIGRATIONS
 from gpsysid.posterior.posterior import Posterior
 from gpsysid.reading.arrays import npy_header
 from gpsysid.reading.sizes import check_archive, check_file
@@ -32,9 +33,6 @@ KINDS: dict[str, tuple[type, Callable[..., None]]] = {
     "ContinuousPosterior": (ContinuousPosterior, check_continuous),
     "SampledContinuousPosterior": (SampledContinuousPosterior, check_sampled_continuous),
 }
-
-#: For each earlier version, the step that turns its header, and its arrays by name, into those of the next, in place.
-MIGRATIONS: dict[int, Callable[[dict[str, Any], dict[str, np.ndarray]], None]] = {}
 
 #: Parsed JSON takes many times its own size in memory.
 MAX_HEADER_BYTES = 64 * 1024**2

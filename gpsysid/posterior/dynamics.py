@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from scipy import fft
 
-from gpsysid.errors import UnstableError
+from gpsysid.errors import OptionError, UnstableError
 from gpsysid.estimate import Estimate
 from gpsysid.limits import check_values
 from gpsysid.posterior import polynomials
@@ -117,12 +117,25 @@ def _continuous_phase(ensemble: Ensemble, angles: np.ndarray) -> np.ndarray:
 
 
 def gain(ensemble: Ensemble) -> Quantity:
-    """The steady-state gain A(1)⁻¹B(1)."""
-    ensemble.require_stable("steady-state gain")
+    """The steady-state gain A(1)⁻¹B(1). It is infinite for an output that integrates beside others that do not."""
+    if ensemble.radius >= 1 or ensemble.integrators.all():
+        ensemble.require_stable("steady-state gain")
     std = _fir_frequency_std(ensemble.estimate, np.zeros(1))[0, ..., 0] if ensemble.linear else None
     mean = ensemble.mean.gain()[0]
     names = (ensemble.estimate.outputs, ensemble.estimate.inputs)
     return Quantity("gain", mean, lambda: ensemble.draws().gain(), std=std, gaussian=ensemble.gaussian, names=names)
+
+
+def slope(ensemble: Ensemble) -> Quantity:
+    """lim sⁿ G(s) for an output with n integrators: its gain per unit time, or per unit time squared. 0 without any."""
+    if ensemble.radius >= 1:
+        ensemble.require_stable("slope")
+    if not ensemble.integrators.any():
+        raise OptionError("The plant does not integrate, so it has no slope. Use gain(), or fit with integrating=1.")
+    estimate, counts = ensemble.estimate, ensemble.integrators[:, None]
+    scale = (counts > 0) / estimate.dt**counts
+    mean, names = scale * ensemble.differenced.gain()[0], (estimate.outputs, estimate.inputs)
+    return Quantity("slope", mean, lambda: scale * ensemble.differenced_draws().gain(), names=names)
 
 
 def settling_time(ensemble: Ensemble, tolerance: float) -> Quantity:

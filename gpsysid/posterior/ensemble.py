@@ -10,7 +10,7 @@ import numpy as np
 from gpsysid.errors import OptionError, UnstableError, UnstableWarning, warn
 from gpsysid.estimate import Belief, Estimate
 from gpsysid.posterior import polynomials
-from gpsysid.posterior.models import Models, assemble, lag_range, mean_model
+from gpsysid.posterior.models import Models, assemble, lag_range, mean_model, without_integrators
 
 #: Draws behind the bands of a Gaussian belief. A 95 % limit is then good to about 0.09 standard deviations.
 DRAWS = 1000
@@ -33,13 +33,15 @@ class Ensemble:
     without bound and would swamp every band. `unstable_share` says how much of the posterior that leaves out.
 
     Attributes:
-        linear: Whether responses are linear in the parameters, as they are for an FIR.
+        integrators: Each output's number of them, (outputs,). Their poles count neither in `radius` nor as unstable.
+        linear: Whether the model is an FIR, whose responses are its parameters.
         gaussian: Whether responses are Gaussian too.
     """
 
     def __init__(self, estimate: Estimate) -> None:
         self.estimate = estimate
-        self.linear = lag_range(estimate, "output")[1] == 1
+        self.integrators = np.array([equation.integrators for equation in estimate.equations])
+        self.linear = lag_range(estimate, "output")[1] == 1 and not self.integrators.any()
         self.gaussian = self.linear and all(equation.belief.draws is None for equation in estimate.equations)
 
     @cached_property
@@ -50,7 +52,17 @@ class Ensemble:
     @cached_property
     def radius(self) -> float:
         """The mean model's largest pole magnitude."""
-        return 0.0 if self.linear else polynomials.radius(self.mean.a[0])
+        return 0.0 if self.linear else polynomials.radius(self.differenced.a[0])
+
+    @cached_property
+    def differenced(self) -> Models:
+        """`mean` without its integrators."""
+        return without_integrators(self.estimate, [one.belief.mean[None] for one in self.estimate.equations])
+
+    def differenced_draws(self) -> Models:
+        """The fixed draws without their integrators."""
+        models = without_integrators(self.estimate, self._parameters)
+        return models[self._stable] if self.conditioned else models
 
     @property
     def unstable_share(self) -> float:
@@ -74,7 +86,7 @@ class Ensemble:
         kept = [np.empty((0, len(belief.mean))) for belief in beliefs]
         while len(kept[0]) < count:
             new = [_sample(belief, count, rng) for belief in beliefs]
-            good = polynomials.stable(assemble(self.estimate, new).a) if self.conditioned else slice(None)
+            good = polynomials.stable(without_integrators(self.estimate, new).a) if self.conditioned else slice(None)
             kept = [np.concatenate([old, theta[good]])[:count] for old, theta in zip(kept, new, strict=True)]
         return assemble(self.estimate, kept)
 
@@ -87,6 +99,8 @@ class Ensemble:
             return covered
         if self.radius >= 1:  # long enough to show the growth
             return max(covered, min(self.samples_to_scale(100.0), max(self.estimate.samples)))
+        if self.integrators.any():  # the response never ends, so long enough to show its slope
+            return max(2 * covered, min(100, max(self.estimate.samples))) + self.samples_to_scale(1e-3)
         longest = covered + self.mean.order * len(self.estimate.outputs) + self.samples_to_scale(1e-6)
         size = np.abs(np.concatenate(list(self.mean.impulse(longest)), axis=1)[0])
         tail = size[::-1].cumsum(axis=0)[::-1]
@@ -110,6 +124,11 @@ class Ensemble:
 
     def require_stable(self, what: str) -> None:
         """Refuse `what`, which only a stable model has."""
+        if self.integrators.any():
+            raise UnstableError(
+                f"{self.integration} It has no {what}. Use slope(), step(), frequency() or the exact to_control(); "
+                "if the plant is known to settle, fit with integrating=0."
+            )
         if self.radius >= 1:
             raise UnstableError(
                 f"{self.instability} It has no {what}. Use frequency(), predict() or the exact to_control(); "
@@ -129,10 +148,17 @@ class Ensemble:
         """A sentence that says how unstable the mean model is."""
         return f"The estimated model is unstable: its largest pole has magnitude {self.radius:.6g}."
 
+    @property
+    def integration(self) -> str:
+        """A sentence that names the outputs that integrate; empty if none does."""
+        pairs = zip(self.estimate.outputs, self.integrators, strict=True)
+        names = [name + " twice" * int(count > 1) for name, count in pairs if count]
+        return f"The plant integrates in {' and '.join(names)}, so its step response does not settle." * bool(names)
+
     def describe(self) -> str:
         """The stability of an ARX model and of its draws, in words; empty for an FIR."""
-        if self.linear:
-            return ""
+        if not self.differenced.order:
+            return self.integration
         share = f"{100 * self.unstable_share:.3g} % of the posterior's draws are unstable"
         if self.radius >= 1:
             return f"{self.instability} It has no steady-state gain, and its simulations diverge. {share}."
@@ -140,16 +166,19 @@ class Ensemble:
         return f"The largest pole has magnitude {self.radius:.6g}. {share}{fate}."
 
     @cached_property
-    def _all(self) -> Models:
+    def _parameters(self) -> list[np.ndarray]:
         beliefs = [equation.belief for equation in self.estimate.equations]
         count = min((len(belief.draws) for belief in beliefs if belief.draws is not None), default=DRAWS)
         rng = np.random.default_rng(0)
-        parameters = [_sample(b, count, rng) if b.draws is None else b.draws[:count] for b in beliefs]
-        return assemble(self.estimate, parameters)
+        return [_sample(b, count, rng) if b.draws is None else b.draws[:count] for b in beliefs]
+
+    @cached_property
+    def _all(self) -> Models:
+        return assemble(self.estimate, self._parameters)
 
     @cached_property
     def _stable(self) -> np.ndarray:
-        return polynomials.stable(self._all.a)
+        return polynomials.stable(without_integrators(self.estimate, self._parameters).a)
 
     @cached_property
     def _kept(self) -> Models:

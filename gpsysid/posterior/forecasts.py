@@ -37,7 +37,7 @@ def prediction(ensemble: Ensemble, record: Record, horizon: int, measured: np.nd
         free = min(reach + int(np.diff(seen).max()) - 1, len(record.u))
         if ensemble.samples_to_scale(100.0) < free:  # a short horizon is the right use of an unstable model
             ensemble.check_growth(free)
-    noise_std = partial(noise.prediction_std, ensemble, record, reach)
+    noise_std = partial(noise.prediction_std, ensemble, record, reach, horizon)
     return _forecast(ensemble, record, reach, noise_std, f"{horizon}-step prediction", measured)
 
 
@@ -53,7 +53,8 @@ def _forecast(
     length = len(record.u) - record.skip
 
     def outputs(models: Models, record: Record = record, which: slice = slice(None)) -> Iterator[np.ndarray]:
-        if horizon is not None:
+        # An integrator keeps its first state for ever, so the noise model filters the outputs that give that state.
+        if horizon is not None or (record.y is not None and ensemble.integrators.any()):
             models = whitened(models, noise_filters(estimate.equations[which]))
         return run(models, record, horizon)
 
@@ -81,5 +82,10 @@ def _forecast(
     if ensemble.radius >= 1:
         check_bounded(mean)
     std = exact_std if ensemble.linear else None
-    spread = Spread(mean, draws, std=std, gaussian=ensemble.gaussian, noise=noise_std)
+
+    def extra_std() -> np.ndarray:
+        return np.hypot(0.0 if noise_std is None else noise_std(), noise.missing_input_std(ensemble, record))
+
+    extra = noise_std if record.missing is None else extra_std
+    spread = Spread(mean, draws, std=std, gaussian=ensemble.gaussian, noise=extra)
     return TimeResponse(np.arange(length) * estimate.dt, spread, Labels(title, "{output}", estimate.outputs), measured)

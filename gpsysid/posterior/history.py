@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpsysid.arguments import same_order
 from gpsysid.data import Data, as_signal
 from gpsysid.errors import DataError, OptionError
 from gpsysid.estimate import Estimate, Initial
+from gpsysid.numerics.gaps import interpolated
 from gpsysid.posterior.models import lag_range
 
 _AT_MEAN = "inputs steady at their training mean"
@@ -34,6 +35,8 @@ class Record:
         skip: Rows of given past.
         levels: For each output, the constant input before `u`, (outputs, inputs); None if `u` repeats.
         description: What was taken to come before, in words.
+        starts: For each output, its values just before `u`, oldest first, where it integrates; empty elsewhere.
+        missing: Where the inputs were not logged, and `u` holds an interpolation; None if nowhere.
     """
 
     u: np.ndarray
@@ -41,6 +44,8 @@ class Record:
     skip: int
     levels: np.ndarray | None
     description: str
+    starts: tuple[np.ndarray, ...] = ()
+    missing: np.ndarray | None = None
 
 
 def check_data(estimate: Estimate, data: Any, what: str) -> None:
@@ -66,7 +71,7 @@ def as_inputs(estimate: Estimate, u: Any, what: str) -> np.ndarray:
     if isinstance(u, Data):
         check_data(estimate, u, what)
         return u.u
-    array = as_signal(u, what)
+    array = as_signal(u, what, missing=True)
     if array.shape[1] != len(estimate.inputs):
         raise DataError(
             f"{what} has {array.shape[1]} channels, but the model has the inputs {list(estimate.inputs)}. "
@@ -78,6 +83,16 @@ def as_inputs(estimate: Estimate, u: Any, what: str) -> np.ndarray:
 
 def make_record(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None = None, horizon: int = 0) -> Record:
     """Put `past` before `u` and, for a prediction `horizon` samples ahead, before the measured outputs `y`."""
+    record = replace(_joined(estimate, u, past, y, horizon), starts=tuple(one.start for one in estimate.equations))
+    if not np.isnan(record.u.sum()):
+        return record
+    missing = np.isnan(record.u)
+    if missing.all(axis=0).any():
+        raise DataError(f"Every sample of the input {estimate.inputs[missing.all(axis=0).argmax()]} is missing (NaN).")
+    return replace(record, u=interpolated(record.u), missing=missing)
+
+
+def _joined(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None, horizon: int) -> Record:
     rules: list[str] = [equation.initial for equation in estimate.equations]
     if isinstance(past, str):
         if past not in get_args(Initial):
@@ -89,9 +104,10 @@ def make_record(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | No
 
     earlier = as_inputs(estimate, past, "past")
     levels, description = _levels(estimate, rules, earlier), f"the {len(earlier):,} samples given"
-    order = lag_range(estimate, "output")[1] - 1
+    integrators = max(equation.integrators for equation in estimate.equations)
+    order = lag_range(estimate, "output")[1] - 1 + integrators
     memory = max(lag_range(estimate, "input")[1], 0)
-    if y is not None:
+    if y is not None or integrators:
         order += max(len(equation.noise_filter) for equation in estimate.equations) - 1
     measured = past.y if isinstance(past, Data) else np.full((len(earlier), len(estimate.outputs)), np.nan)
     if not order or not np.isnan(measured[-(order + horizon) :]).any():  # nothing older can matter
@@ -103,5 +119,5 @@ def make_record(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | No
 
 
 def _levels(estimate: Estimate, rules: list[str], u: np.ndarray) -> np.ndarray:
-    held = {"zero": np.zeros(u.shape[1]), "steady": u[0]}
+    held = {"zero": np.zeros(u.shape[1]), "steady": interpolated(u)[0] if np.isnan(u[0]).any() else u[0]}
     return np.array([held.get(rule, estimate.input_mean) for rule in rules], dtype=float)

@@ -89,6 +89,18 @@ def lag_range(estimate: Estimate, kind: str) -> tuple[int, int]:
 
 def assemble(estimate: Estimate, parameters: Sequence[np.ndarray]) -> Models:
     """The models with the given parameters, one (batch, m) array an equation."""
+    models, counts = without_integrators(estimate, parameters), [one.integrators for one in estimate.equations]
+    if not any(counts):
+        return models
+    a = np.pad(models.a, ((0, 0), (0, max(counts)), (0, 0), (0, 0)))
+    for row, count in enumerate(counts):
+        for _ in range(count):
+            a[:, 1:, row, row] = np.diff(a[:, :, row, row])
+    return replace(models, a=a)
+
+
+def without_integrators(estimate: Estimate, parameters: Sequence[np.ndarray]) -> Models:
+    """As `assemble`, of the outputs' differences where they integrate."""
     batch, outputs = len(parameters[0]), len(estimate.equations)
     first, stop = lag_range(estimate, "input")
     a = np.zeros((batch, lag_range(estimate, "output")[1], outputs, outputs))

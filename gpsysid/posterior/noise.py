@@ -34,28 +34,51 @@ def error_variance(ensemble: Ensemble, horizon: int) -> np.ndarray:
 
 
 def simulation_std(ensemble: Ensemble, record: Record) -> np.ndarray:
-    """Standard deviation of the noise around a simulation.
+    """Standard deviation of the noise, the slow disturbance and the misfit around a simulation."""
+    return np.sqrt(_simulation_variance(ensemble, record) + [one.disturbance for one in ensemble.estimate.equations])
 
-    It is the stationary one, except that it builds up from the start where measured outputs start an ARX
-    equation, and where an unstable model has no stationary noise.
+
+def _simulation_variance(ensemble: Ensemble, record: Record) -> np.ndarray:
+    """The stationary variance of v, or its build-up from the start.
+
+    It builds up where measured outputs start an ARX equation, and where the model has no stationary noise.
     """
     length = len(record.u) - record.skip
     if ensemble.radius >= 1:
-        return np.sqrt(error_variance(ensemble, length))
+        return error_variance(ensemble, length)
     for horizon in (1 << 10, 1 << 13, 1 << 16, 1 << 19):
         variance = error_variance(ensemble, horizon)
         if np.allclose(variance[horizon // 2], variance[-1], rtol=1e-10, atol=0):
             break
-    if record.y is None:
-        return np.sqrt(variance[-1])
-    started = ensemble.mean.a[0, 1:].any(axis=(0, 2))
-    return np.sqrt(np.where(started, np.take(variance, np.arange(length), axis=0, mode="clip"), variance[-1]))
+    started = ensemble.mean.a[0, 1:].any(axis=(0, 2)) & ((record.y is not None) | (ensemble.integrators > 0))
+    if not started.any():
+        return variance[-1]
+    return np.where(started, np.take(variance, np.arange(length), axis=0, mode="clip"), variance[-1])
 
 
-def prediction_std(ensemble: Ensemble, record: Record, horizon: int) -> np.ndarray:
-    """Standard deviation of the noise around a prediction. It is wider after missing outputs."""
+def missing_input_std(ensemble: Ensemble, record: Record) -> np.ndarray:
+    """What inputs that were not logged may add to the outputs, (samples, outputs).
+
+    Each is taken to be off by its input's standard deviation, with the signs that add up.
+    """
+    from scipy.signal import fftconvolve  # slow to import, and seldom needed
+
+    assert record.missing is not None
+    samples, first = len(record.u), min(ensemble.mean.first, 0)
+    size = np.abs(joined(ensemble.mean.impulse(samples - first))[0])
+    doubt = record.missing * record.u.std(axis=0)
+    effect = fftconvolve(size, doubt[:, None, :], axes=0)[record.skip - first : samples - first]
+    return np.linalg.norm(effect, axis=2)
+
+
+def prediction_std(ensemble: Ensemble, record: Record, horizon: int, asked: int) -> np.ndarray:
+    """Standard deviation of the noise around a prediction. It is wider after missing outputs.
+
+    `horizon` is as far ahead as v's variance still grows, and `asked` is the prediction's own.
+    """
     estimate = ensemble.estimate
-    variance = error_variance(ensemble, horizon)[-1]
+    slow = [min((asked - 1) * one.drift, one.disturbance) for one in estimate.equations]
+    variance = error_variance(ensemble, horizon)[-1] + slow
     a = whitened(ensemble.mean, noise_filters(estimate.equations)).a
     if a.shape[1] == 1 or record.y is None or not np.isnan(record.y).any():
         return np.sqrt(variance)

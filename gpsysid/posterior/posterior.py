@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from scipy.linalg import block_diag
 from gpsysid import export
 from gpsysid.arguments import channel, fraction, grid, whole_number
 from gpsysid.data import Data
-from gpsysid.estimate import Estimate
+from gpsysid.estimate import Equation, Estimate, Share
 from gpsysid.limits import check_values
 from gpsysid.posterior import dynamics, forecasts
 from gpsysid.posterior.ensemble import Ensemble
@@ -127,6 +128,10 @@ class Posterior(Totals, Savable):
         """The steady-state gain, (outputs, inputs), with `.mean`, `.std` and `.interval()`."""
         return dynamics.gain(self._ensemble)
 
+    def slope(self) -> Quantity:
+        """An integrating plant's gain per unit time, like `gain()`; per unit time squared with two integrators."""
+        return dynamics.slope(self._ensemble)
+
     def peak(self) -> Quantity:
         """The step response's value of largest magnitude. `impulse().peak()` is that of the impulse response."""
         self._ensemble.require_stable("peak")
@@ -221,21 +226,41 @@ class Posterior(Totals, Savable):
 
     @property
     def outliers(self) -> pd.DataFrame:
-        """The suspect training samples, a row each: output, experiment and sample, counted from 0."""
+        """The training samples that were set aside, a row each: output, experiment, sample from 0, and signal.
+
+        `signal` names the output itself, or the input whose sample it was.
+        """
         import pandas as pd
 
-        pairs = zip(self.outputs, self.estimate.equations, strict=True)
-        rows = [(name, *place) for name, equation in pairs for place in equation.suspects.tolist()]
-        return pd.DataFrame(rows, columns=["output", "experiment", "sample"]).astype({"experiment": int, "sample": int})
+        rows = []
+        for name, equation in zip(self.outputs, self.estimate.equations, strict=True):
+            rows += [(name, *place, name) for place in equation.suspects.tolist()]
+            rows += [(name, *place, self.inputs[k]) for *place, k in equation.input_suspects.tolist()]
+        table = pd.DataFrame(rows, columns=["output", "experiment", "sample", "signal"])
+        return table.astype({"experiment": int, "sample": int})
+
+    @property
+    def components(self) -> pd.DataFrame:
+        """What the average is made of, heaviest first: a row for each component of each output."""
+        import pandas as pd
+
+        rows = []
+        for name, equation in zip(self.outputs, self.estimate.equations, strict=True):
+            rows += [{"output": name} | asdict(share) for share in equation.shares or [_only_share(equation)]]
+        return pd.DataFrame(rows).sort_values("weight", ascending=False, kind="stable", ignore_index=True)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as plain values that `json.dumps` takes. An unstable model's gains are None."""
         estimate, ensemble = self.estimate, self._ensemble
-        gains = gain_table(self.gain(), self.outputs, self.inputs) if ensemble.radius < 1 else {}
+        stable, integrating = ensemble.radius < 1, ensemble.integrators > 0
+        gains = gain_table(self.gain(), self.outputs, self.inputs) if stable and not integrating.all() else {}
+        slopes = gain_table(self.slope(), self.outputs, self.inputs) if stable and integrating.any() else {}
         equations = {
             name: {
                 "choices": equation.choices,
-                "gain": gains.get(name),
+                "gain": None if equation.integrators else gains.get(name),
+                "slope": slopes.get(name) if equation.integrators else None,
+                "held_out_fit": equation.held_out_fit,
                 "offset": offset,
                 "noise_std": np.sqrt(equation.noise_variance),
                 "degrees_of_freedom": equation.degrees_of_freedom,
@@ -291,3 +316,12 @@ class Posterior(Totals, Savable):
                 signs += [1.0 if term.kind == "input" else -1.0] * term.count
         index = pd.MultiIndex.from_tuples(labels, names=["output", "signal", "lag"])
         return index if len(self.outputs) > 1 else index.droplevel("output"), np.array(signs)
+
+
+def _only_share(equation: Equation) -> Share:
+    """The row of `components` for an equation that lists none."""
+    family = "arx" if equation.terms[-1].kind == "output" else "kernel"
+    delays, choices = tuple(term.first for term in equation.terms if term.kind == "input"), equation.choices
+    return Share(
+        1.0, family, choices.get("kernel", ""), choices.get("noise", ""), delays, equation.log_evidence, np.nan
+    )

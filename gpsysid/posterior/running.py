@@ -82,7 +82,16 @@ def _forcing(models: Models, record: Record, parts: list[slice]) -> Iterator[np.
 
 
 def _earlier_outputs(models: Models, record: Record) -> np.ndarray:
-    """The noise-free outputs just before the record, (batch, order, outputs): an equilibrium or a periodic orbit."""
+    """The noise-free outputs just before the record, (batch, order, outputs)."""
+    before = _at_rest(models, record)
+    for k, start in enumerate(record.starts):
+        if len(start):  # an integrator has no equilibrium, so it starts as the training record did
+            before[:, :, k] = start[-1] + (start[-1] - start[0]) * np.arange(1 - models.order, 1)
+    return before
+
+
+def _at_rest(models: Models, record: Record) -> np.ndarray:
+    """An equilibrium or a periodic orbit, (batch, order, outputs)."""
     batch, outputs = models.constant.shape
     if not models.order:
         return np.zeros((batch, 0, outputs))

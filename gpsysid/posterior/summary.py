@@ -74,9 +74,10 @@ def topics(part: Mapping[str, Any], several_records: bool) -> list[tuple[str, st
     """One output's part of a summary as (topic, text) rows."""
     silent = part.get("silent_inputs", ())
     rows = list(part.get("choices", {}).items())
-    for name, gain in (part.get("gain") or {}).items():
-        remark = " (no detectable effect)" if name in silent else ""
-        rows.append((f"gain from {name}", plus_minus(gain["mean"], gain["std"]) + remark))
+    for kind in ("gain", "slope"):
+        for name, gain in (part.get(kind) or {}).items():
+            remark = " (no detectable effect)" if name in silent else ""
+            rows.append((f"{kind} from {name}", plus_minus(gain["mean"], gain["std"]) + remark))
     if silent:
         rows.append(("silent inputs", ", ".join(silent)))
     numbers = {

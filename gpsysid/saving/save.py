@@ -16,7 +16,7 @@ from gpsysid.saving.records import encode
 FORMAT = "gpsysid model"
 
 #: Raised whenever a saved record's fields change, in type or in meaning. `load.MIGRATIONS` then gets a step.
-VERSION = 1
+VERSION = 2
 
 #: The archive's member that holds the JSON.
 HEADER = "header"
