@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import continuous, fitting, interfaces, peers, reading, sampling
+from benchmarks import contention, continuous, fitting, interfaces, peers, reading, sampling
 from benchmarks.timing import Memory
 
 PARTS = {
@@ -12,6 +12,7 @@ PARTS = {
     "long-records": fitting.long_records,
     "many": fitting.many,
     "tenfold": fitting.tenfold,
+    "contention": contention.table,
     "continuous": continuous.run,
     "reading": reading.run,
     "interfaces": interfaces.run,

@@ -40,7 +40,7 @@ def sample_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> SampledC
     job = Job.of(t, y, input, options)
     if job.options.criterion != "evidence":
         raise OptionError("Sampling needs the evidence, as no other criterion is a likelihood. Leave criterion out.")
-    with calm_threads(0):
+    with calm_threads(repeatable=True):
         job, outcomes = job.settled()
     objectives = [
         one.model.objective(one.tuned.evaluation.objective.statistics, one.tuned.lags, sampling=True)
@@ -57,7 +57,7 @@ def sample_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> SampledC
         )
         line, found = traces[-1].review(f"{output}." if len(outcomes) > 1 else "")
         findings += found
-        with calm_threads(0):
+        with calm_threads(repeatable=True):
             equation = _mixed(outcome, _points(objective, result.trace), int(rng.integers(1 << 63)))
         choices = equation.choices | {"tuning": line}
         equations.append(

@@ -22,6 +22,7 @@ from gpsysid.numerics import progress
 from gpsysid.numerics.factors import Factor
 from gpsysid.numerics.solution import Singular, Solution
 from gpsysid.numerics.statistics import Statistics
+from gpsysid.numerics.threads import suit_threads
 
 NOISE = Coordinate("noise_variance", 0.0, math.inf)
 
@@ -198,7 +199,9 @@ class Evaluation:
             prior.build(point[part], point[0], objective.statistics, accuracy)
             for prior, part in zip(objective.priors, objective.parts, strict=True)
         ]
-        self.solution = Solution(objective.statistics, [*(one.factor for one in self.built), *objective.basis])
+        factors = [*(one.factor for one in self.built), *objective.basis]
+        suit_threads(sum(factor.size for factor in factors))
+        self.solution = Solution(objective.statistics, factors)
         if objective.profiled:
             shift = math.log(self.solution.residual / self.solution.rows) - point[0]
             point = point + shift * objective.scales

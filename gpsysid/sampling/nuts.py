@@ -34,7 +34,7 @@ def alone() -> Iterator[None]:
 
     One arithmetic thread makes rounding, and so the draws, the same in every process.
     """
-    with _lock, calm_threads(0), np.errstate(all="ignore"):
+    with _lock, calm_threads(repeatable=True), np.errstate(all="ignore"):
         yield
 
 

@@ -64,7 +64,7 @@ def sample(
     apart = [replace(one, findings=list(one.findings)) for one in selections]
     plug_ins, equations = [], []
     findings: list[Finding] = []
-    with calm_threads(selections[0].best.regression.edges[-1]):
+    with calm_threads(repeatable=True):
         for selection, plug_in, outcome, output in zip(selections, apart, outcomes, signals.outputs, strict=True):
             exact = selection.best.exact()
             plug_ins.append(plug_in.equation(conditional(exact), exact, exact.noise_variance))
@@ -85,7 +85,7 @@ def settle(data: Data | Sequence[Data], given: Mapping[str, Any]) -> tuple[Signa
     options = Options.parse(given, signals)
     if options.criterion != "evidence":
         raise OptionError("Sampling needs the evidence, as no other criterion is a likelihood. Leave criterion out.")
-    with calm_threads((options.lags or 0) * len(signals.inputs)), showing(options.progress):
+    with calm_threads(repeatable=True), showing(options.progress):
         return signals, [select(signals, output, options) for output in range(len(signals.outputs))]
 
 
