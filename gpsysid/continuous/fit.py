@@ -44,7 +44,7 @@ def fit_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> ContinuousP
         kernel: "ss", "tc", "dc", "resonant", "spline", a GPyTorch kernel over lag, or a list with one for each input.
         delay: The dead time: "auto", a number, or one for each input.
         offset: Whether there is a c: "auto", True or False.
-        initial: The input before `start`: "zero", "steady" at its first value, or "auto" for the more probable.
+        initial: The input before `start`: "auto" to let the evidence choose, "zero", or "steady" at its first value.
         basis: Functions of lag that are added to g with flat priors, the bias space (65).
         noise: "auto", "white", "ar" (correlated from one sample to the next) or "drift" (white plus a random walk).
         noise_variance: A number to hold it fixed.
@@ -112,7 +112,9 @@ class Job:
             return zero, zero._chosen()
         # Evidences compare only under the same prior on the offset, and a steady past needs one.
         rivals = [(job, job._chosen()) for job in (zero._with(offset=True), running)]
-        job, chosen = min(rivals, key=lambda one: sum(found.refined.coarse.evaluation.deviance for _, found in one[1]))
+        costs = [sum(found.refined.coarse.evaluation.deviance for _, found in chosen) for _, chosen in rivals]
+        # A simulation starts from the same past, so a near tie must not turn its step input into a constant.
+        job, chosen = rivals[int(costs[1] + MARGIN < costs[0])]
         if job is not running and self.options.offset is None:
             job, chosen = zero, zero._chosen()
         return replace(job, compared=True), chosen

@@ -225,7 +225,7 @@ def test_an_automatic_past_gives_the_fit_of_the_true_one(plant, initial, offset)
     before = values[0] * (initial == "steady")
     y = before + plant.output(plant.t, stamps, values - before) + plant.noise
     options = {"input": (stamps, values), "offset": offset, "delay": 0, "noise": "white", "tolerance": 1}
-    found, told = (fit_continuous(plant.t, y, initial=one, **options) for one in ("auto", initial))
+    found, told = fit_continuous(plant.t, y, **options), fit_continuous(plant.t, y, initial=initial, **options)
     assert f"inputs {initial}" in found.summary() and "by the evidence" in found.summary()
     assert found.log_evidence == pytest.approx(told.log_evidence) and found.offset == pytest.approx(told.offset)
     np.testing.assert_allclose(*(one.simulate(plant.t, input=plant.u).mean for one in (found, told)))
