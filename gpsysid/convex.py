@@ -111,12 +111,9 @@ def fit(
             try:
                 problem.solve(solver="SCS" if penalty == "nuclear" else "CLARABEL")
             except cp.SolverError as error:
-                raise GpsysidError(
-                    f"The solver failed at weight {gamma.value:g}: the problem is too badly scaled. The signals are "
-                    "scaled to unit variance, so try a weight, and a kernel's scale, nearer to 1."
-                ) from error
+                raise _unsolved("failed", gamma.value) from error
             if g.value is None or c.value is None:
-                raise GpsysidError(f"The solver stopped with status {problem.status}. Try a larger weight.")
+                raise _unsolved(f"stopped with status {problem.status}", gamma.value)
             found.append((np.asarray(g.value), np.asarray(c.value).item()))
         return found
 
@@ -130,6 +127,13 @@ def fit(
     impulse = np.pad(scaled.reshape(inputs, lags).T * y_scale / u_scale, ((delay, 0), (0, 0)))
     offset = y_mean + y_scale * constant - impulse.sum(axis=0) @ u_mean
     return PointEstimate(impulse[:, 0] if inputs == 1 else impulse, float(offset), float(weights[j]))
+
+
+def _unsolved(what: str, weight: Any) -> GpsysidError:
+    return GpsysidError(
+        f"The solver {what} at weight {weight:g}, as the problem is badly scaled. The signals are scaled to unit "
+        "variance, so try a weight, and a kernel's scale, nearer to 1."
+    )
 
 
 def _corner(phi: np.ndarray, y: np.ndarray, loss: str) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpsysid import Data, convex
-from gpsysid.errors import DataError, LimitError, OptionError
+from gpsysid.errors import DataError, GpsysidError, LimitError, OptionError
 from gpsysid.kernels import TCKernel
 from gpsysid.systems import response_fit
 
@@ -154,3 +154,8 @@ def test_says_how_to_install_cvxpy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(ImportError, match=r"gpsysid\[convex\]"):
         convex.fit(record())
+
+
+def test_a_failed_solver_gives_a_typed_error():
+    with pytest.raises(GpsysidError, match="solver"):
+        convex.fit(record(), penalty="l1", loss="huber", lags=10, weight=1e300)

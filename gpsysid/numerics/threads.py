@@ -28,6 +28,9 @@ _WINDOW = 0.1
 #: After the threads outnumbered the free cores for some time, their number stays down for this many times as long.
 _BACK_OFF = 20
 
+#: OpenMP's threads do not survive a fork, and a child that waits for them hangs.
+_UNFORKED = os.getpid()
+
 
 class _Budget:
     """The torch threads of one caller, who allows at `most` so many."""
@@ -83,7 +86,7 @@ def calm_threads(size: int = 0, *, repeatable: bool = False) -> Iterator[None]:
 def suit_threads(size: int) -> None:
     """Within `calm_threads`: one torch thread for small matrices, and the free cores for large ones."""
     if budget := _budget.get():
-        parallel = size >= PARALLEL_SIZE and budget.most > 1 and len(_holders) == 1
+        parallel = size >= PARALLEL_SIZE and budget.most > 1 and len(_holders) == 1 and os.getpid() == _UNFORKED
         budget.use(budget.free_cores() if parallel else 1)
 
 

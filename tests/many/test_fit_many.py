@@ -65,6 +65,13 @@ def test_findings_are_gathered_into_one_warning():
     assert len(caught) == 1
 
 
+def test_the_multiprocessing_backend_gives_the_serial_results():
+    records = [gs.Data(*reference.record(seed, 80)[:2]) for seed in range(3)]
+    with joblib.parallel_config(backend="multiprocessing"):
+        forked = gs.fit_many(records, workers=2, **textbook(20))
+    assert np.array_equal(forked.log_evidence, gs.fit_many(records, **textbook(20)).log_evidence)
+
+
 def test_a_dask_cluster_gives_the_serial_results():
     distributed = pytest.importorskip("dask.distributed")
     u, y = curves()
