@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint tutorials bench accuracy studies calibration
+.PHONY: demo test lint versions tutorials bench accuracy studies calibration
 
 demo: .venv/.installed
 	$(BIN)/gpsysid demo
@@ -14,6 +14,10 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy gpsysid
+
+# The oldest and the newest libraries that setup.cfg allows. ENDS=oldest checks one end.
+versions:
+	.ci/versions $(ENDS)
 
 tutorials: .venv/.installed
 	for script in tutorials/*.py; do echo "$$script"; MPLBACKEND=Agg $(BIN)/python "$$script" > /dev/null || exit 1; done
