@@ -10,7 +10,9 @@ import numpy as np
 
 from gpsysid.arguments import checked_dt, is_number, is_whole, signal_names
 from gpsysid.errors import DataError
-from gpsysid.tables.frame import frame_signals
+from gpsysid.tables.frame import frame_tables
+from gpsysid.tables.log import even_log, require
+from gpsysid.tables.request import Request
 from gpsysid.tables.table import Key, Keys
 
 #: Rows handled at a time, so that a memory-mapped record is never held whole.
@@ -103,13 +105,27 @@ class Data:
 
     @classmethod
     def from_frame(
-        cls, frame: Any, *, inputs: Keys = None, outputs: Keys = None, time: Key | None = None, dt: float | None = None
+        cls,
+        frame: Any,
+        *,
+        inputs: Keys = None,
+        outputs: Keys = None,
+        time: Key | None = None,
+        dt: float | None = None,
+        setpoint: Keys = None,
+        regressors: Keys = None,
+        timezone: str | None = None,
+        value: Key | None = None,
     ) -> Data:
         """The record in a pandas DataFrame, with columns and times treated as `read` treats a file's.
 
-        `time` may name the index. An index of dates or durations gives dt, in seconds, unless `time` or `dt` is given.
+        `frame` may also be a list of DataFrames and Series, or a mapping from names to them, at any rates. `time` may
+        name the index. An index of dates, periods or durations gives dt, in seconds, unless `time` or `dt` is given.
         """
-        return cls(**frame_signals(frame, inputs, outputs, time, dt))
+        request = Request(inputs, outputs, setpoint, regressors, time, dt, timezone, value)
+        tables = frame_tables(frame)
+        require(tables, request, "inputs", "outputs")
+        return cls(**even_log(tables, request)[1])
 
     def __len__(self) -> int:
         return len(self.u)
@@ -159,13 +175,18 @@ class Data:
 
     def split(self, at: float = 0.5) -> tuple[Data, Data]:
         """The record before and after `at`: a fraction between 0 and 1, or a whole number of samples."""
-        first = int(at) if is_whole(at) else int(len(self) * at + 1e-9) if is_number(at, 0) and at < 1 else 0
+        first = int(at) if is_whole(at) else leading_rows(len(self), at) if is_number(at, 0) and at < 1 else 0
         if not 0 < first < len(self):
             raise DataError(
                 f"split({at!r}) must leave samples on both sides: "
                 f"give a fraction between 0 and 1, or a count from 1 to {len(self) - 1}."
             )
         return self[:first], self[first:]
+
+
+def leading_rows(count: int, share: float) -> int:
+    """The rows in the first `share` of `count`, rounded down; 0.7 and 1 - 0.3 give the same."""
+    return int(count * share * (1 + 1e-14) + 1e-9)
 
 
 def as_signal(values: Any, name: str, *, missing: bool = False) -> np.ndarray:

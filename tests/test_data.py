@@ -168,6 +168,7 @@ class TestFromFrame:
             (frame, "time"),
             (frame.set_index("Time"), "time"),
             (frame.set_index(DATES), None),
+            (frame.set_index(DATES.to_period("ms")), None),
             (frame.set_index(DATES - DATES[0]), None),
             (frame.assign(Time=DATES.tz_localize("UTC")), 0),
             (frame.set_index(pd.Index([9, 9, 3, 1], name="run")), "TIME"),
@@ -187,7 +188,11 @@ class TestFromFrame:
 
     @pytest.mark.parametrize(
         ("frame", "message"),
-        [(frame.drop(index=2), "row 2: there is a gap"), (frame[:0], "no rows"), (np.ones((4, 3)), "DataFrame")],
+        [
+            (frame.assign(Time=[0, 1, 0.5, 2]), "row 2: the time"),
+            (frame[:0], "no rows"),
+            (np.ones((4, 3)), "DataFrame"),
+        ],
     )
     def test_refusals(self, frame, message):
         with pytest.raises(DataError, match=message):

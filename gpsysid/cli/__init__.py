@@ -50,7 +50,8 @@ def main() -> None:
 def fit(**given: Any) -> None:
     """Fit a model to logs and print its summary.
 
-    FILES are CSV, TSV or whitespace text, .xlsx, .mat or .npz. Several are experiments on one plant.
+    FILES are CSV, TSV or whitespace text, .xlsx, .mat, .npz or .parquet. Several are experiments on one plant
+    or, if each holds only some of the signals, one experiment.
     """
     from gpsysid.cli import commands
 

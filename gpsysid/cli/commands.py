@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, get_args
 
@@ -22,7 +22,19 @@ from gpsysid.report import page, tables
 from gpsysid.report.page import Score
 from gpsysid.saving.save import write
 
-_DISCRETE_ONLY = ("model", "lags", "share", "device", "horizon", "length", "past")
+_DISCRETE_ONLY = (
+    "model",
+    "lags",
+    "share",
+    "device",
+    "horizon",
+    "length",
+    "past",
+    "setpoint",
+    "feedback",
+    "integrating",
+)
+_READING = tuple(field.name for field in fields(Reader))
 _CONTINUOUS_ONLY = ("start", "hold", "tolerance")
 
 
@@ -30,11 +42,6 @@ def learn(
     sampled: bool,
     *,
     files: tuple[str, ...],
-    inputs: tuple[str, ...],
-    outputs: tuple[str, ...],
-    time: str | None,
-    dt: float | None,
-    sheet: str | None,
     holdout: float | None,
     horizon: int | None,
     save: str | None,
@@ -42,22 +49,23 @@ def learn(
     report: str | None,
     length: int | None,
     as_json: bool,
-    continuous: bool,
-    impulse: bool,
-    **model_options: Any,
+    **given: Any,
 ) -> None:
-    """Fit or sample. `model_options` go to the library, but for those that are None."""
-    options = {name: value for name, value in model_options.items() if value is not None}
-    _check_time_domain(continuous, options | {"horizon": horizon, "length": length})
-    if continuous and len(files) > 1:
-        raise OptionError("--continuous fits one log. Give one file.")
+    """Fit or sample. The options `given` that are not the `Reader`'s go to the library, but for those that are None."""
+    options = {name: value for name, value in given.items() if value is not None and name not in _READING}
+    reader = Reader(**{name: value for name, value in given.items() if name in _READING})
+    continuous = reader.continuous
+    _check_time_domain(
+        continuous, options | {"horizon": horizon, "length": length, "setpoint": reader.setpoint or None}
+    )
     if horizon and not (holdout or report):
         raise OptionError("--horizon says how to score the model. Add --holdout or --report.")
     check_values(length or 0, "--length")
-    reader = Reader(inputs, outputs, time, dt, sheet, continuous, impulse)
     check_outputs({"--save": save, "--csv": csv, "--report": report}, files)
     with remarking() as remarks:
-        records = [reader.read(path, remarks) for path in files]
+        records = reader.read(files, remarks)
+        if continuous and len(records) > 1:
+            raise OptionError("--continuous fits one log. Give one file.")
         if continuous:
             posterior = models.learn_continuous(records[0], holdout, sampled, options)
         else:
@@ -96,7 +104,7 @@ def validate(
     _check_time_domain(reader.continuous, {"horizon": horizon, "past": past, "start": start})
     with remarking() as remarks:
         remarks.recall(posterior)
-        records, before = [reader.read(path, remarks) for path in files], _past(past, reader, remarks)
+        records, before = reader.read(files, remarks), _past(past, reader, remarks)
         scores = [models.score(posterior, one, holdout, horizon=horizon, past=before, start=start) for one in records]
         contents: dict[str, Contents] = {}
         if csv:
@@ -115,7 +123,7 @@ def validate(
 def simulate(
     *,
     model: str,
-    file: str,
+    files: tuple[str, ...],
     past: str | None,
     start: float | None,
     noise: bool,
@@ -124,13 +132,15 @@ def simulate(
     **columns: Any,
 ) -> None:
     """Run a saved model on a log's inputs. `columns` are those of `_reader`."""
-    check_outputs({"--csv": csv}, [model, file, past])
+    check_outputs({"--csv": csv}, [model, *files, past])
     posterior = load(model)
     reader = replace(_reader(posterior, **columns), outputs=None, unmeasured=posterior.outputs)
     _check_time_domain(reader.continuous, {"past": past, "start": start})
     with remarking() as remarks:
         remarks.recall(posterior)
-        record = reader.read(file, remarks)
+        record, *others = reader.read(files, remarks)
+        if others:
+            raise OptionError("simulate runs one log, and each of these has all the inputs. Give one file.")
         response = models.simulation(posterior, record, _past(past, reader, remarks), start, noise)
         table = tables.signal_table(response, record.log.time)
         values = {}
@@ -142,24 +152,17 @@ def simulate(
         remarks.finish(as_json, values, text, write_all({csv: _csv(table)} if csv else {}))
 
 
-def _reader(
-    posterior: Any,
-    *,
-    inputs: tuple[str, ...],
-    outputs: tuple[str, ...] = (),
-    time: str | None,
-    dt: float | None,
-    sheet: str | None,
-    impulse: bool,
-) -> Reader:
+def _reader(posterior: Any, *, inputs: tuple[str, ...], outputs: tuple[str, ...] = (), **given: Any) -> Reader:
     """For logs that go with a saved model, whose signals' names are the default columns."""
     continuous = isinstance(posterior, ContinuousPosterior)
-    names = inputs or (() if impulse else posterior.inputs), outputs or posterior.outputs
-    return Reader(*names, time, dt, sheet, continuous, impulse, None if continuous else posterior.dt)
+    names = inputs or (() if given["impulse"] else posterior.inputs), outputs or posterior.outputs
+    return Reader(*names, **given, continuous=continuous, model_dt=None if continuous else posterior.dt)
 
 
 def _past(past: str | None, reader: Reader, remarks: Remarks) -> Any:
-    return past if past is None or past in get_args(Initial) else reader.read(past, remarks).data
+    if past is None or past in get_args(Initial):
+        return past
+    return replace(reader, exclude=()).read([past], remarks)[0].data
 
 
 def _check_time_domain(continuous: bool, given: Mapping[str, Any]) -> None:

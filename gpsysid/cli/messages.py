@@ -21,6 +21,9 @@ _PHRASES = {
     "Give dt and no time column": "Give --dt and no --time",
     "Give only one of time and dt": "Give only one of --time and --dt",
     "with sheet=": "with --sheet",
+    "with time=": "with --time",
+    "with value=": "with --value",
+    "Give a larger dt": "Give a larger --dt",
     "Give Data the right dt": "Check --time or --dt",
     "use predict() with a short horizon": "use gpsysid validate with a short --horizon",
     "Use simulate()": "Use gpsysid simulate",
@@ -31,7 +34,8 @@ _PHRASES = {
 }
 _KEYWORD = re.compile(
     r"(?<![\w'\"=-])(model|kernel|lags|delay|noise|noise_variance|initial|offset|criterion|share|device|hold|start"
-    r"""|sheet|target_accept|chains|draws|warmup)=(?:["']([^"']*)["']|([\w-]+(?:\.\d+)?))"""
+    r"|sheet|timezone|feedback|integrating|target_accept|chains|draws|warmup)"
+    r"""=(?:["']([^"']*)["']|([\w-]+(?:\.\d+)?))"""
 )
 
 

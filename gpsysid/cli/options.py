@@ -15,7 +15,12 @@ _PATH = click.Path()
 
 
 def _value(text: str) -> Any:
-    """A number, a truth value, a word, or a list of these between commas. The library checks what it is given."""
+    """A number, a truth value, a word, or a list of these between commas, which may be named as in Heater=30.
+
+    The library checks what it is given.
+    """
+    if all("=" in part for part in text.split(",")):
+        return {part.rpartition("=")[0].strip(): _value(part.rpartition("=")[2]) for part in text.split(",")}
     if "," in text:
         return [_value(part) for part in text.split(",")]
     for kind in (int, float):
@@ -66,8 +71,16 @@ _clock = _all(
     option("-t", "--time", metavar="COLUMN", help="The times, as numbers or date stamps. They give dt."),
     option("--dt", type=float, help="The time between samples, for a log without times."),
     option("--sheet", metavar="NAME", help="A workbook's sheet, if several have the columns."),
+    option("--timezone", metavar="ZONE", help="The zone of local date stamps, such as Europe/Berlin."),
+    option("--value", metavar="COLUMN", help="The values in a long export, if several columns could be them."),
 )
 _scoring = _all(
+    option(
+        "--exclude",
+        multiple=True,
+        metavar="A:B|FROM..TO",
+        help="Neither fit nor score the samples from A up to B, counted from 0, or between two times. Repeat it.",
+    ),
     option("--holdout", type=float, metavar="SHARE", callback=_share, help="Score the last SHARE of each log, as 0.3."),
     option("--horizon", type=click.IntRange(min=1), metavar="N", help="Score prediction N samples ahead."),
 )
@@ -85,6 +98,7 @@ fitting = _all(
     _files,
     _inputs,
     _outputs,
+    option("--setpoint", multiple=True, metavar="COLUMN", help="The setpoint of a closed loop; one, or one an output."),
     _clock,
     _scoring,
     option("--save", type=_PATH, metavar="FILE", help="Write the model, for validate, simulate and gpsysid.load."),
@@ -94,8 +108,10 @@ fitting = _all(
     _json,
     _model("--model", "auto|fir|arx", "The model's structure."),
     _model("--kernel", "auto|tc|ss|dc|di|hf|resonant", "The prior over lags; with commas, one an input."),
-    _model("--lags", "auto|N|NA,NB", "Coefficients, counted from the delay."),
+    _model("--lags", "auto|N", "Coefficients from the delay; with commas, one an input, or NA,NB with --model arx."),
     _model("--delay", "auto|N", "The first lag, or with --continuous the dead time; with commas, one an input."),
+    _model("--feedback", "auto|yes|no", "Whether the log was taken in closed loop."),
+    _model("--integrating", "auto|0|1|2", "The number of integrators; with commas, one an output."),
     _model("--noise", "auto|white|ar|student", "The noise model."),
     _model("--noise-variance", "NUMBER|ls", "Hold it fixed, at a number or at that of least squares."),
     _model("--initial", "auto|estimate|steady|zero|discard|periodic", "What came before the log."),
@@ -147,7 +163,7 @@ validating = _all(
 
 simulating = _all(
     _saved,
-    argument("file", type=_PATH),
+    _files,
     _inputs,
     _clock,
     _past,

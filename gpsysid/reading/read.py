@@ -1,56 +1,86 @@
-"""`read` and `read_log`: a log file as `Data`, or at its true times."""
+"""`read` and `read_log`: log files as `Data`, or at their true times."""
 
 from __future__ import annotations
 
 import csv
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpsysid.data import Data
 from gpsysid.errors import DataError, LimitError, OptionError
-from gpsysid.reading.arrays import mat_table, npz_table
+from gpsysid.reading.arrays import npz_table
+from gpsysid.reading.matlab import mat_table
+from gpsysid.reading.parquet import parquet_table
 from gpsysid.reading.sizes import check_file
 from gpsysid.reading.text import text_table
-from gpsysid.reading.workbook import workbook_table
-from gpsysid.tables.signals import Log, regular, select
-from gpsysid.tables.table import Key, Keys, Table, as_keys
+from gpsysid.reading.workbook import workbook_tables
+from gpsysid.tables.frame import named_sources
+from gpsysid.tables.log import Log, even_log, require, true_log
+from gpsysid.tables.request import Request
+from gpsysid.tables.table import Key, Keys, Table
+
+File = str | os.PathLike[str]
+Files = File | Sequence[File] | Mapping[str, File]
 
 _WORKBOOKS = (".xlsx", ".xlsm")
-_UNREAD = (".xls", ".xlsb", ".ods", ".npy", ".pkl", ".pickle", ".parquet", ".h5", ".hdf5", ".tdms", ".zip", ".gz")
+_READERS = {".mat": mat_table, ".npz": npz_table, ".parquet": parquet_table, ".pq": parquet_table}
+_UNREAD = (".xls", ".xlsb", ".ods", ".npy", ".pkl", ".pickle", ".h5", ".hdf5", ".tdms", ".zip", ".gz")
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: Files,
     *,
     inputs: Keys = None,
     outputs: Keys = None,
     time: Key | None = None,
     dt: float | None = None,
     sheet: str | None = None,
+    setpoint: Keys = None,
+    regressors: Keys = None,
+    timezone: str | None = None,
+    value: Key | None = None,
 ) -> Data:
-    """Read an evenly sampled log: CSV, TSV or whitespace text, .xlsx, .mat or .npz.
+    """Read a log onto an even grid: CSV, TSV or whitespace text, .xlsx, .mat, .npz or .parquet.
 
     Args:
-        path: The file. Its extension tells the format, and an unknown one is text.
+        path: The file. Its extension tells the format, and an unknown one is text. A list of files, or a mapping from
+            names to files, holds the signals of one record, at any rates.
         inputs: One column or several, each a name or a position from 0. Case, spaces and a bracketed unit are forgiven.
-        outputs: Likewise. An empty cell is a missing sample.
+            A name may also be a tag in a long export, or that of a file with one signal.
+        outputs: Likewise. An empty cell or status text is a missing sample, as it is in an input.
         time: The column that gives dt: numbers in any unit, or date stamps, which give seconds.
-        dt: The time between samples. With neither `time` nor `dt` it is 1; with both, they must agree.
+        dt: The time between samples. With neither `time` nor `dt` it is a stored `Ts`, or 1; with both, they must
+            agree. For several files or a long export, it is the step of the grid.
         sheet: A workbook's sheet, needed only if several have the columns.
+        setpoint: The setpoint of a closed loop, one for all outputs or one for each.
+        regressors: Columns that enter the outputs without dynamics.
+        timezone: The zone of local date stamps, such as "Europe/Berlin".
+        value: The column of values in a long export, needed only if several could be it.
 
     Returns:
-        The record. Its `notes` say what was accepted, such as jitter or a repeated stamp.
+        The record. Its `notes` say what was accepted or done, such as jitter or a gap.
 
     Raises:
-        IrregularTimeError: The times have a gap or are uneven. `read_log` reads such a file.
+        IrregularTimeError: The times are uneven. `read_log` reads such a file.
         DataError: The file is ambiguous or unusable. The message names the line and the cause.
         LimitError: The file is past a limit in `gpsysid.limits`.
     """
-    return Data(**regular(open_table(path, [inputs, outputs, time], sheet), inputs, outputs, time, dt))
+    request = Request(inputs, outputs, setpoint, regressors, time, dt, timezone, value)
+    tables = open_tables(path, request, sheet)
+    require(tables, request, "inputs", "outputs")
+    return Data(**even_log(tables, request)[1])
 
 
 def read_log(
-    path: str | os.PathLike[str], *, inputs: Keys = None, outputs: Keys = None, time: Key, sheet: str | None = None
+    path: Files,
+    *,
+    inputs: Keys = None,
+    outputs: Keys = None,
+    time: Key,
+    sheet: str | None = None,
+    timezone: str | None = None,
+    value: Key | None = None,
 ) -> Log:
     """Read a log at its true times, however they are spaced, for `fit_continuous`.
 
@@ -58,24 +88,39 @@ def read_log(
     """
     if time is None:
         raise OptionError("read_log needs the time column. Give time=, or use read with dt=.")
-    return select(open_table(path, [inputs, outputs, time], sheet), inputs, outputs, time)[0]
+    request = Request(inputs, outputs, time=time, timezone=timezone, value=value)
+    tables = open_tables(path, request, sheet)
+    require(tables, request, "outputs")
+    return true_log(tables, request)
 
 
-def open_table(name: str | os.PathLike[str], asked: list[Keys], sheet: str | None) -> Table:
-    """A file's columns, uninterpreted. Those `asked` for pick a workbook's sheet, unless `sheet` names it."""
-    if not isinstance(name, str | os.PathLike):
-        raise DataError(f"Give a file's path, not a {type(name).__name__}. Data.from_frame takes a DataFrame.")
-    path = Path(os.path.expanduser(name))
+def open_tables(files: Files, request: Request, sheet: str | None) -> list[Table]:
+    """The files' columns, uninterpreted. `request` picks a workbook's sheet, unless `sheet` names it."""
+    named = named_sources(files)
+    for _, file in named:
+        if not isinstance(file, str | os.PathLike):
+            raise DataError(f"Give a file's path, not a {type(file).__name__}. Data.from_frame takes a DataFrame.")
+    paths = [Path(os.path.expanduser(file)) for _, file in named]
+    if sheet is not None and not any(path.suffix.lower() in _WORKBOOKS for path in paths):
+        raise OptionError(f"sheet is for workbooks, and {paths[0]} is not one. Leave it out.")
+    tables = []
+    for (name, _), path in zip(named, paths, strict=True):
+        found = _open(path, request, sheet)
+        if len(found) == 1:
+            found[0].name = name or path.stem
+        tables += found
+    return tables
+
+
+def _open(path: Path, request: Request, sheet: str | None) -> list[Table]:
     suffix = path.suffix.lower()
-    if sheet is not None and suffix not in _WORKBOOKS:
-        raise OptionError(f"sheet is for workbooks, and {path} is not one. Leave it out.")
     try:
         check_file(path)
         if suffix in _UNREAD:
-            raise DataError(f"{path}: {suffix} files are not read. Save the log as CSV, .xlsx, .mat or .npz.")
+            raise DataError(f"{path}: {suffix} files are not read. Save the log as CSV, .xlsx, .mat, .npz or .parquet.")
         if suffix in _WORKBOOKS:
-            return workbook_table(path, [key for keys in asked for key in as_keys(keys)], sheet)
-        return {".mat": mat_table, ".npz": npz_table}.get(suffix, text_table)(path)
+            return workbook_tables(path, request, sheet)
+        return [_READERS.get(suffix, text_table)(path)]
     except (OSError, csv.Error) as error:
         raise DataError(f"{path} cannot be read: {error}.") from None
     except MemoryError:

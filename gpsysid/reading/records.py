@@ -20,7 +20,7 @@ from gpsysid.reading.layout import (
     filled,
 )
 from gpsysid.reading.sizes import check_unpacked
-from gpsysid.tables.cells import COMMENT, MISSING, is_text, is_value
+from gpsysid.tables.cells import COMMENT, LONG_INTEGER, MISSING, is_text, is_value
 
 #: Text is parsed in pieces of about this size, side by side; pandas releases the GIL meanwhile.
 PIECE_BYTES = 1 << 22
@@ -36,6 +36,9 @@ class Records:
         self.source, self.first_line, self.delimiter = source, first_line, delimiter
         self.raw, self.start, self.end = raw, start, end
         self.quoted = raw.find(b'"', start, end) >= 0
+        # A blank line would make floats of a column of nanoseconds since 1970, and lose their last digits.
+        first = split(raw[start : start + (1 << 16)].partition(b"\n")[0].decode(errors="ignore"), delimiter)
+        self.as_text = {k: object for k, cell in enumerate(first) if re.fullmatch(LONG_INTEGER, cell)}
         self.starts: list[int] | None = None  # each row's line, where quoted line breaks make the two differ
 
     @cached_property
@@ -87,6 +90,7 @@ class Records:
             sep=r"\s+" if self.delimiter == BLANKS else self.delimiter,
             names=range(fields),
             header=None,
+            dtype=self.as_text,
             decimal=decimal or ".",
             na_values=MISSING,
             keep_default_na=False,
@@ -134,6 +138,10 @@ class Records:
         # A row that says NaN throughout is a lost sample, and dropping it would close up a gap.
         kept[self._blank(doubtful[empty])] = False
         return None if kept.all() else kept
+
+    def separated(self, rows: np.ndarray) -> list[int]:
+        """Those of the empty `rows` that have delimiters, and so are rows of empty cells and not blank lines."""
+        return [] if self.delimiter == BLANKS else [row for row in rows.tolist() if len(self.cells(row)) > 1]
 
     def _blank(self, rows: np.ndarray) -> list[int]:
         if self.quoted:

@@ -23,6 +23,7 @@ from gpsysid.reading.layout import (
     rank_headers,
 )
 from gpsysid.reading.records import Records
+from gpsysid.reading.summaries import without_summary
 from gpsysid.tables.cells import COMMENT, is_text, is_value
 from gpsysid.tables.table import Table
 
@@ -54,14 +55,18 @@ def text_table(path: Path) -> Table:
     decimal = find_decimal(data[:SAMPLE_ROWS] + data[-SAMPLE_ROWS:], delimiter)
     frame = body.parse(max(width, *map(len, data)), decimal)
     kept = body.check(frame, width, layout)
-    return Table(
+    held = np.arange(len(frame)) if kept is None else np.flatnonzero(kept)
+    table = Table(
         source,
         [frame[k] if kept is None else frame[k][kept] for k in range(width)],
         [names[:width] for names in headers],
-        lambda row: f"line {body.line(row if kept is None else int(np.flatnonzero(kept)[row]))}",
+        lambda row: f"line {body.line(int(held[row]))}",
         decimal,
         notes=layout.notes + notes,
     )
+    if kept is not None:
+        table.empty_before = np.diff(np.searchsorted(body.separated(np.flatnonzero(~kept)), held), prepend=0)
+    return without_summary(table, np.diff(held, prepend=-1) > 1)
 
 
 def _content(path: Path) -> bytes:

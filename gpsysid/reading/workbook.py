@@ -5,22 +5,26 @@ from __future__ import annotations
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpsysid import limits
 from gpsysid.errors import DataError, LimitError
 from gpsysid.reading.layout import HEAD_ROWS, find_layout, footer_note, is_comment, is_footer, rank_headers
 from gpsysid.reading.sizes import check_archive
-from gpsysid.tables.table import ColumnError, Key, Table
+from gpsysid.reading.summaries import without_summary
+from gpsysid.tables.lookup import holds
+from gpsysid.tables.request import Request
+from gpsysid.tables.table import ColumnError, Table, as_keys
 
 #: Memory for each cell of the rectangle around a sheet's contents, used or not: calamine's, and Python's pointers.
 _CELL_BYTES = 48
 
 
-def workbook_table(path: Path, keys: Sequence[Key], sheet: str | None) -> Table:
-    """The table on `sheet`, or on the only sheet that has the columns `keys`."""
+def workbook_tables(path: Path, request: Request, sheet: str | None) -> list[Table]:
+    """The table on `sheet`, or on the only sheet that has the signals; failing that, those of all the sheets."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     tables, failures = {}, []
@@ -32,18 +36,18 @@ def workbook_table(path: Path, keys: Sequence[Key], sheet: str | None) -> Table:
             for name in book.sheet_names if sheet is None else [sheet]:
                 rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 try:
-                    table = _sheet_table(rows, f"{path}, sheet {name!r}")
-                    table.find(keys)
-                    tables[name] = table
+                    tables[name] = _sheet_table(rows, f"{path}, sheet {name!r}")
+                    tables[name].name = name
                 except DataError as failure:
                     failures.append(str(failure))
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise DataError(f"{path} is damaged, encrypted or not an xlsx workbook ({error}). Save it again.") from None
-    if len(tables) > 1:
-        raise DataError(f"{path} has such columns on the sheets {list(tables)}. Choose one with sheet=.")
     if not tables:
         raise ColumnError(" ".join(failures[:5]) or f"{path} has no sheets.")
-    return next(iter(tables.values()))
+    whole = [name for name, table in tables.items() if holds(table, request.keys) and table.has(as_keys(request.time))]
+    if len(whole) > 1 and request.keys:
+        raise DataError(f"{path} has such columns on the sheets {whole}. Choose one with sheet=.")
+    return [tables[name] for name in whole or tables]
 
 
 def _check_size(path: Path) -> None:
@@ -93,4 +97,7 @@ def _sheet_table(rows: list[list[Any]], source: str) -> Table:
     ]
     above = [[row[0].lstrip("#% ") or row[0], *row[1:]] for row in head[: layout.start]]
     headers = rank_headers(above, layout, len(columns))
-    return Table(source, columns, headers, lambda row: f"row {kept[row] + 1}", notes=notes[:5])
+    table = Table(source, columns, headers, lambda row: f"row {kept[row] + 1}", notes=notes[:5])
+    empty = [k for k in np.setdiff1d(np.arange(layout.start, end), kept) if not any(_words(rows[k]))]
+    table.empty_before = np.diff(np.searchsorted(empty, kept), prepend=0)
+    return without_summary(table, table.empty_before > 0)

@@ -12,7 +12,7 @@ from gpsysid import __version__, plots
 from gpsysid.errors import UnstableError
 from gpsysid.posterior.summary import plus_minus, topics
 from gpsysid.report.figures import embedded
-from gpsysid.tables.signals import Log
+from gpsysid.tables.log import Log
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,10 +19,16 @@ CLOCK = (
 )
 STAMP = rf"(?:(?P<date>{DATE})(?:[ T,_]+|$))?(?:{CLOCK})?"
 
+#: A whole number that float64 may not hold exactly.
+LONG_INTEGER = r"\d{16,19}"
+
 _EXPONENT = r"(?:[eEdD][-+]?\d+)?"
 #: A number with a decimal point, and one with a decimal comma. Thousands may be grouped.
 POINT = rf"[-+−]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[,'’\xa0\u202f]\d{{3}})+)(?:\.\d*)?|\.\d+){_EXPONENT}"
 COMMA = rf"[-+−]?(?:\d+|[1-9]\d{{0,2}}(?:[.'’\xa0\u202f]\d{{3}})+)(?:,\d+)?{_EXPONENT}"
+
+#: What a historian writes in place of a value. Other text with a digit, such as "20 C" or "<0.5", is a spoiled number.
+STATUS = r"(?is)(?![-+−]?(?:inf|infinity|∞)$)\D+|.*(?:\b(?:err|bad|no\b|comm)|fail|fault|time.?out|invalid).*"
 
 _VALUE = re.compile(rf"{POINT}|{COMMA}|[-+]?(?i:inf|infinity)|{STAMP}")
 
@@ -46,6 +52,11 @@ def proven_mark(cell: str) -> str | None:
 def is_date(cell: str) -> bool:
     """Whether a cell is a date with no time of day."""
     return re.fullmatch(DATE, cell) is not None
+
+
+def is_stamp(cell: str) -> bool:
+    """Whether a cell is a date, a time of day, or both."""
+    return bool(cell) and re.fullmatch(STAMP, cell) is not None
 
 
 def is_clock(cell: str) -> bool:

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from gpsysid.errors import DataError
-from gpsysid.tables.cells import COMMA, MISSING, POINT, proven_mark
+from gpsysid.tables.cells import COMMA, MISSING, POINT, STATUS, proven_mark
 from gpsysid.tables.table import Table
 
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 
 
-def to_numbers(table: Table, position: int, label: str) -> np.ndarray:
-    """Column `position` as (N,) floats, NaN where a cell is missing. `label` is its name in messages."""
+def to_numbers(table: Table, position: int, label: str, *, status: bool = False) -> np.ndarray:
+    """Column `position` as (N,) floats, NaN where a cell is missing. `label` is its name in messages.
+
+    With `status`, text such as "Bad Input" among the numbers is a missing sample too.
+    """
     import pandas as pd
 
     column = table.columns[position]
@@ -32,7 +35,25 @@ def to_numbers(table: Table, position: int, label: str) -> np.ndarray:
     codes, unique = pd.factorize(cells[rows])
     words = pd.Series([str(cell).strip() for cell in unique], dtype=object)
     first_rows = rows[np.unique(codes, return_index=True)[1]]
-    values[rows] = _parse(table, words, first_rows, label)[codes]
+    parsed = np.full(len(words), np.nan)
+    if table.decimal == ".":  # one status word makes text of a million plain numbers
+        parsed[:] = pd.to_numeric(words, errors="coerce")
+    todo = ~np.isfinite(parsed)
+    if words[todo].str.contains(r"\d,\d").any():  # the column's decimal mark must be judged as a whole
+        todo[:] = True
+    states = np.zeros(len(words), bool)
+    if status:
+        # The column's own name is a second header, below which another experiment may start.
+        known = MISSING | {header[position] for header in table.headers}
+        rest = words[todo]
+        states[todo] = rest.str.fullmatch(STATUS) & ~rest.isin(known) & ~rest.str.lower().isin(_SWITCH)
+    parsed[todo & ~states] = _parse(table, words[todo & ~states], first_rows[todo & ~states], label)
+    values[rows] = parsed[codes]
+    if states.any():
+        listed = ", ".join(repr(word[:40]) for word in words[states][:3]) + (", ..." if states.sum() > 3 else "")
+        if np.isnan(values).all():
+            raise table.error(first_rows[states][0], f"{label} holds {listed} and no numbers. {table.contents()}")
+        table.notes.append(f"In {label}, status text counts as a missing sample: {listed}.")
     return values
 
 

@@ -1,111 +1,156 @@
-"""From a table to checked arrays: the columns that were asked for, their names, and their times."""
+"""From a table's columns to signals: checked numbers, with their times, oldest first."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpsysid.arguments import checked_dt, default_names
 from gpsysid.errors import DataError
-from gpsysid.tables.grid import sample_time
+from gpsysid.tables.daylight import HOUR, TIMEZONE_REMEDY, in_zone, without_zone
 from gpsysid.tables.numeric import to_numbers
-from gpsysid.tables.stamps import to_times
-from gpsysid.tables.table import Key, Keys, Table, as_keys
+from gpsysid.tables.stamps import DAY, Times, to_times
+from gpsysid.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
-    """A log at its true times, which need not be evenly spaced.
+class Signal:
+    """One signal as it was logged.
 
     Attributes:
-        time: (N,), never decreasing: the file's numbers, or seconds from its first date stamp.
-        u: (N, inputs), finite.
-        y: (N, outputs), NaN where a sample is missing.
-        inputs: The inputs' names.
-        outputs: The outputs' names.
-        notes: What reading accepted, in sentences.
+        role: One of `request.ROLES`, or "time" where only the times were asked for.
+        name: Empty if the table gives none.
+        values: (n,), NaN where a sample is missing.
+        times: Never decreasing. The columns of one table share them.
+        source: What to call its table in a message.
+        place: Words for where a sample came from.
     """
 
-    time: np.ndarray
-    u: np.ndarray
-    y: np.ndarray
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    notes: tuple[str, ...]
+    role: str
+    name: str
+    values: np.ndarray
+    times: Times
+    source: str
+    place: Callable[[int], str]
 
 
-def regular(table: Table, inputs: Keys, outputs: Keys, time: Key | None, dt: float | None) -> dict[str, Any]:
-    """The arguments of `Data` for an evenly sampled table."""
-    if not as_keys(inputs):
-        raise DataError(f"Say which columns of {table.source} are the inputs and outputs. {table.contents()}")
-    return evenly(*select(table, inputs, outputs, time), table.source, time, dt)
+def column_signals(
+    table: Table, names: list[str], chosen: Sequence[tuple[str, int]], time: int | None, timezone: str | None
+) -> list[Signal]:
+    """The `chosen` columns, each a role and a position. Without the position of the `time`, rows are counted."""
+    positions = [k for _, k in chosen] + ([] if time is None else [time])
+    labels = {k: f"column {names[k]!r}" if names[k] else f"column {k}" for k in positions}
+    _check_lengths(table, positions, labels)
+    if time is None:
+        times = _counted_rows(table, len(table.columns[positions[0]]))
+    else:
+        if table.columns[time].hasnans:  # rows with nothing in them; the other rows' times show whether they are a gap
+            table = table.take(np.flatnonzero(np.any([table.columns[k].notna() for k in positions], axis=0)), positions)
+            _check_lengths(table, positions, labels)
+        times, rows = in_order(checked_times(table, time, labels[time]), table, labels[time], timezone)
+        table = table if rows is None else table.take(rows, positions)
+    return [
+        Signal(role, names[k], checked_values(table, k, labels[k]), times, table.source, table.place)
+        for role, k in chosen
+    ] or [Signal("time", "", times.values, times, table.source, table.place)]
 
 
-def evenly(log: Log, place: Callable[[int], str], source: str, time: Key | None, dt: float | None) -> dict[str, Any]:
-    """The arguments of `Data` for `log`, whose times, if they came from a `time` column, must be evenly spaced."""
-    step, notes = (1.0, []) if time is None else sample_time(log.time, source, place)
-    if dt is not None and time is not None and abs(checked_dt(dt) - step) > 0.01 * step:
-        raise DataError(f"{source}: its times step by {step:g}, but dt is {dt:g}. Give only one of time and dt.")
-    return {
-        "u": log.u,
-        "y": log.y,
-        "dt": step if dt is None else dt,
-        "inputs": log.inputs,
-        "outputs": log.outputs,
-        "notes": (*log.notes, *notes),
-    }
+def checked_values(table: Table, position: int, label: str) -> np.ndarray:
+    """A column as (n,) numbers, none infinite, with a note on those that are missing."""
+    values = to_numbers(table, position, label, status=True)
+    if not np.isfinite(values).all():
+        _refuse(table, np.isinf(values), values, label, "Empty the cell to mark a missing sample.")
+        missing = np.isnan(values)
+        if missing.all():
+            raise DataError(f"{table.source}: {label} has no values. {table.contents()}")
+        start = table.place(int(np.argmax(missing)))
+        table.notes.append(f"In {label}, {missing.sum()} of {len(values)} samples are missing, the first at {start}.")
+    return values
 
 
-def select(table: Table, inputs: Keys, outputs: Keys, time: Key | None) -> tuple[Log, Callable[[int], str]]:
-    """The chosen columns, oldest row first, and the words for where each row came from. No `time` counts rows."""
-    if not as_keys(outputs):
-        raise DataError(f"Say which columns of {table.source} are the outputs. {table.contents()}")
-    return columns(table, inputs, outputs, time)
+def checked_times(table: Table, position: int, label: str) -> Times:
+    """A column as times, all finite."""
+    times = to_times(table, position, label)
+    remedy = "Every row needs a time: fill it in, or remove the row."
+    _refuse(table, ~np.isfinite(times.values), times.values, label, remedy)
+    return times
 
 
-def columns(table: Table, inputs: Keys, outputs: Keys, time: Key | None) -> tuple[Log, Callable[[int], str]]:
-    """As `select`, for a log that need not have outputs."""
-    roles = [as_keys(inputs), as_keys(outputs), as_keys(time)]
-    names, found = table.find([key for keys in roles for key in keys])
-    groups = iter(found)
-    u_at, y_at, time_at = ([k for _ in keys for k in next(groups)] for keys in roles)
-    labels = {k: f"column {names[k]!r}" if names[k] else f"column {k}" for k in u_at + y_at + time_at}
-    rows = _common_length(table, u_at + y_at + time_at, labels)
-    if len(time_at) > 1:
-        raise DataError(f"{table.source}: time must be one column, but {time!r} is {len(time_at)}.")
+def in_order(
+    times: Times, table: Table, label: str, timezone: str | None, *, sort: bool = False
+) -> tuple[Times, np.ndarray | None]:
+    """`times` without clock changes and oldest first, and their rows in `table`, or None if those are as they stand.
 
-    # Filled by rows of the transpose, so that each column is one contiguous copy.
-    u, y = np.empty((len(u_at), rows)), np.empty((len(y_at), rows))
-    for values, k in zip(u, u_at, strict=True):
-        values[:] = to_numbers(table, k, labels[k])
-        _refuse(table, ~np.isfinite(values), values, labels[k], "An input needs a value in every row: fill it in.")
-    for values, k in zip(y, y_at, strict=True):
-        values[:] = to_numbers(table, k, labels[k])
-        _refuse(table, np.isinf(values), values, labels[k], "Empty the cell to mark a missing sample.")
-        if missing := np.count_nonzero(np.isnan(values)):
-            if missing == rows:
-                raise DataError(f"{table.source}: {labels[k]} has no values. {table.contents()}")
-            start = table.place(int(np.argmax(np.isnan(values))))
-            table.notes.append(f"In {labels[k]}, {missing} of {rows} samples are missing, the first at {start}.")
-
-    times, order = np.arange(rows, dtype=float), 1
-    if time_at:
-        times, order = _ordered_times(table, time_at[0], labels[time_at[0]])
-    chosen = [names[k] for k in u_at + y_at]
-    if not all(chosen) or len(set(chosen)) < len(chosen):
-        spare = default_names("u", len(u_at)) + default_names("y", len(y_at))
-        chosen = [
-            name if name and chosen.count(name) == 1 else other for name, other in zip(chosen, spare, strict=True)
-        ]
-    named = tuple(chosen[: len(u_at)]), tuple(chosen[len(u_at) :])
-    log = Log(times[::order], u.T[::order], y.T[::order], *named, tuple(table.notes))
-    return log, lambda row: table.place(range(rows)[::order][row])
+    Rows out of order are refused, unless `sort` is set.
+    """
+    steps, rows = np.diff(times.values), None
+    if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0):
+        table.notes.append("The newest row came first, so the rows were reversed.")
+        rows = np.arange(len(times.values))[::-1]
+        times, table = times.take(rows), table.take(rows, [])
+    if times.kind == "local":
+        times = without_zone(times, table) if timezone is None else in_zone(times, table, str(timezone))
+    elif timezone is not None and times.kind != "utc":
+        raise DataError(f"{table.source}: {label} holds no dates, so a time zone means nothing. Leave it out.")
+    if (times.values[1:] >= times.values[:-1]).all():
+        return times, rows
+    kept = np.flatnonzero(~np.isnan(times.values))
+    steps = np.diff(times.values[kept])
+    if (steps < 0).any():
+        k = int(np.argmax(steps < 0))
+        if not sort:
+            remedy = (
+                "If daylight saving time ended there, do not sort the rows: use stamps with dates, or give dt and no "
+                "time column."
+                if times.kind != "number" and HOUR / 2 <= -steps[k] <= HOUR
+                else "Sort the rows, or split the file there if it holds several experiments."
+            )
+            raise table.error(kept[k + 1], f"the time in {label} goes back by {-steps[k]:g}. {remedy}")
+        table.notes.append(f"The rows of {label} were sorted by time.")
+        kept = kept[np.argsort(times.values[kept], kind="stable")]
+    return times.take(kept), kept if rows is None else rows[kept]
 
 
-def _common_length(table: Table, positions: list[int], labels: dict[int, str]) -> int:
+def on_one_clock(signals: Sequence[Signal]) -> list[Signal]:
+    """`signals` with their times counted from one origin."""
+    first = signals[0]
+    if all(one.times is first.times for one in signals):
+        return list(signals)
+    for one in signals:
+        kinds = {first.times.kind, one.times.kind}
+        if not kinds <= {"local", "shifted", "utc"} and len(kinds) > 1:
+            raise DataError(
+                f"The times of {first.name!r} and {one.name!r} cannot be compared: write both as dates or as numbers."
+            )
+        if not (one.times.sure and first.times.sure) and abs(one.times.origin - first.times.origin) > DAY:
+            source = (first if one.times.sure else one).source
+            raise DataError(f"{source}: the day or the month could come first. Write dates as 2024-01-31.")
+        if len(kinds) > 1 or ("shifted" in kinds and one.times.origin != first.times.origin):
+            cause = "one crosses a daylight-saving change" if "shifted" in kinds else "only one states its zone"
+            raise DataError(f"The times of {first.name!r} and {one.name!r} may differ: {cause}. {TIMEZONE_REMEDY}")
+    origin = min(one.times.origin for one in signals)
+    return [
+        replace(
+            one, times=replace(one.times, values=one.times.values + float(one.times.origin - origin), origin=origin)
+        )
+        for one in signals
+    ]
+
+
+def _counted_rows(table: Table, count: int) -> Times:
+    rows = np.arange(count)
+    # An empty row after every sample only spaces them out.
+    if table.empty_before is not None and not (empty := table.empty_before[1:]).all() and empty.any():
+        table.notes.append(
+            f"{empty.sum()} empty rows, the first just above {table.place(int(np.argmax(empty > 0)) + 1)}, were kept "
+            "as missing samples. If no time passed there, remove them or give the time column."
+        )
+        rows[1:] += np.cumsum(empty)
+    return Times(rows.astype(float), kind="row")
+
+
+def _check_lengths(table: Table, positions: list[int], labels: dict[int, str]) -> None:
     rows, seen = len(table.columns[positions[0]]), set()
     for k in positions:
         if k in seen:
@@ -118,25 +163,6 @@ def _common_length(table: Table, positions: list[int], labels: dict[int, str]) -
             )
     if not rows:
         raise DataError(f"{table.source} has no rows of data.")
-    return rows
-
-
-def _ordered_times(table: Table, position: int, label: str) -> tuple[np.ndarray, int]:
-    """The times, and the direction (1 or -1) in which they increase."""
-    times = to_times(table, position, label)
-    _refuse(table, ~np.isfinite(times), times, label, "Every row needs a time: fill it in, or remove the row.")
-    backwards = times[1:] < times[:-1]
-    if not backwards.any():
-        return times, 1
-    if not (times[1:] > times[:-1]).any():
-        table.notes.append("The newest row came first, so the rows were reversed.")
-        return times, -1
-    row = int(np.argmax(backwards)) + 1
-    raise table.error(
-        row,
-        f"the time in {label} goes back by {times[row - 1] - times[row]:g}. "
-        "Sort the rows, or split the file there if it holds several experiments.",
-    )
 
 
 def _refuse(table: Table, bad: np.ndarray, values: np.ndarray, label: str, remedy: str) -> None:

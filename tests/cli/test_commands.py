@@ -49,7 +49,8 @@ def test_several_logs_lists_and_sheets(log, run):
     with pd.ExcelWriter("log.xlsx") as book:
         log.to_excel(book, sheet_name="a")
         log[:50].to_excel(book, sheet_name="b")
-    options = "--sheet b -o y1 --dt 2 --lags 2,3 --delay 1,0 --kernel tc,di --initial zero --no-average --offset no"
+    options = "--sheet b -o y1 --dt 2 --model arx --lags 2,3 --delay 1,0 --kernel tc,di --initial zero"
+    options += " --no-average --offset no"
     for inputs in ("-i u1 -i 'Flow, in'", "-i u1,4"):
         values = json.loads(run(f"fit log.xlsx log.xlsx {inputs} {options} --json").stdout)
         assert (values["inputs"], values["samples"], values["dt"]) == (["u1", "Flow, in"], [50, 50], 2)
@@ -86,8 +87,6 @@ def test_validate_and_simulate_use_the_models_names(log, run):
 
 
 def test_irregular_logs_are_pointed_to_continuous_time_and_fitted_there(log, run, refused):
-    log.drop(index=range(50, 55)).to_csv("gap.csv")
-    assert all(words in refused(f"fit gap.csv {COLUMNS}") for words in ("line 52", "a gap", "--continuous"))
     rng = np.random.default_rng(0)
     t = np.r_[0, np.sort(rng.uniform(0, 12, 59))]
     u = 1.0 * ((t > 0) & (t < 6))
@@ -142,7 +141,7 @@ def test_continuous_time_finds_whether_the_plant_was_running(log, run, before):
         (f"fit log.csv {COLUMNS} --lags many", "lags must be"),
         (f"fit log.csv {COLUMNS} --lags 1000000", "the limit is"),
         (f"fit log.csv {COLUMNS} --holdout 30", "between 0 and 1"),
-        (f"fit log.csv {COLUMNS} --holdout 0.001", "both sides"),
+        (f"fit log.csv {COLUMNS} --holdout 0.999", "both sides"),
         (f"fit log.csv {COLUMNS} --hyperparameters decay", "a name and a number"),
         (f"fit log.csv {COLUMNS} --hold linear", "with --continuous"),
         (f"fit log.csv {COLUMNS} --continuous --lags 3", "without --continuous"),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 from gpsysid.errors import DataError
 from gpsysid.tables.grid import IrregularTimeError, sample_time
@@ -9,6 +10,12 @@ K = np.arange(400.0)
 
 
 def grid(times):
+    dt, rows, notes = with_gaps(times)
+    assert rows is None
+    return dt, notes
+
+
+def with_gaps(times):
     return sample_time(np.asarray(times, dtype=float), "log", lambda row: f"row {row}")
 
 
@@ -53,8 +60,31 @@ def test_one_odd_stamp_leaves_dt_alone(times, note):
 @pytest.mark.parametrize("lost", [1, 200, 398])
 def test_one_lost_row_is_a_gap_even_under_jitter(lost):
     times = K + np.random.default_rng(lost).uniform(-0.1, 0.1, 400)
-    with pytest.raises(IrregularTimeError, match=f"row {lost}: there is a gap"):
-        grid(np.delete(times, lost))
+    _, rows, notes = with_gaps(np.delete(times, lost))
+    assert_array_equal(rows, np.delete(K, lost))
+    assert f"gap in time at row {lost}:" in notes[-1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rows_return_to_their_places(seed):
+    rng = np.random.default_rng(seed)
+    dt, jitter, lost = [0.1, 2.5, 60][seed % 3], [0, 0.04][seed % 2], [0.02, 0.3][seed // 6]
+    rows = np.flatnonzero((rng.random(1500) > lost) & (abs(np.arange(1500) - 700) > 60))
+    found, places, _ = with_gaps(1e5 + dt * (rows + rng.uniform(-jitter, jitter, len(rows))))
+    assert found == pytest.approx(dt, rel=1e-3 if jitter else 0)
+    assert_array_equal(places, rows - rows[0])
+
+
+@pytest.mark.parametrize("dt", [0.0005, 0.00125, 0.0015, 0.0025, 1 / 300])
+def test_times_rounded_to_a_millisecond_are_even(dt):
+    assert grid(np.round(36_000 + K * dt, 3))[0] == pytest.approx(dt, rel=1e-3)
+
+
+def test_a_gap_among_rounded_times_and_lost_rows_at_one_tick_are_still_gaps():
+    for dt, lost in ((0.0025, range(100, 130)), (0.001, [7, 50, 90, 200, 210, 333])):
+        found, rows, _ = with_gaps(np.round(np.delete(K, lost) * dt, 3))
+        assert found == dt
+        assert_array_equal(rows, np.delete(K, lost))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +95,7 @@ def test_one_lost_row_is_a_gap_even_under_jitter(lost):
         np.geomspace(1, 100, 20),
         np.r_[K, 400 + 1.15 * K],
         K // 10,
+        [0, 1, 2, 3, 4, 6, 8, 12, 24],
     ],
 )
 def test_irregular_times_point_to_the_continuous_fit(times):

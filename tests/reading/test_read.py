@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpsysid.errors import DataError, OptionError
+from gpsysid.errors import DataError, LimitError, OptionError
 from gpsysid.reading.read import read, read_log
 from gpsysid.tables.grid import IrregularTimeError
 
@@ -35,6 +35,23 @@ def test_bad_arguments(read_text, options, message):
         read_text(LOG, **options)
 
 
+def test_a_setpoint_and_regressors_are_columns_too(read_text):
+    data = read_text("t,u,y,sp,load\n0,1,2,3,4\n1,1,2,5,6\n2,1,2,5,6\n4,1,2,7,8\n", setpoint="sp", regressors="load")
+    assert_array_equal(np.c_[data.setpoint, data.regressors].T, [[3, 5, 5, np.nan, 7], [4, 6, 6, np.nan, 8]])
+    assert data.regressor_names == ("load",)
+
+
+def test_too_many_inputs_are_refused_before_the_file_is_opened():
+    with pytest.raises(LimitError, match="13,000 inputs"):
+        read("absent.csv", inputs=range(13_000), outputs=-1)
+
+
+def test_true_times_keep_only_the_rows_with_their_inputs(tmp_path):
+    (tmp_path / "log.csv").write_text(LOG.replace("2,3,4", "2,Bad,4"))
+    log = read_log(tmp_path / "log.csv", inputs="u", outputs="y", time="t")
+    assert_array_equal(np.c_[log.time, log.u, log.y], [[0, 1, 2], [4, 5, 6]])
+
+
 def test_the_order_of_rows(read_text):
     data = read_text("t,u,y\n4,5,6\n2,3,4\n0,1,2\n")
     assert_array_equal(np.c_[data.u, data.y], [[1, 2], [3, 4], [5, 6]])
@@ -56,7 +73,7 @@ def test_an_irregular_log_keeps_its_true_times(tmp_path):
         read_log(path, outputs="level", time=None)
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.mat", "a.npz", "a.pkl"])
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.mat", "a.npz", "a.parquet", "a.pkl"])
 @pytest.mark.parametrize("content", [None, b"", bytes(range(256)) * 4])
 def test_absent_empty_and_foreign_files(tmp_path, name, content):
     if content is not None:

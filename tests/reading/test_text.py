@@ -60,6 +60,10 @@ SAVED = {
     "remarks": each_line(lambda k, line: line + [",note", ",", ',"a,\nb"', ",a, b", ',5" pipe', "", ",#1"][k]),
     "unnamed remark": CLEAN.replace("22.5", "22.5,pump on"),
     "footer": CLEAN + "Total,2505.75,112.375\nEnd of log\n",
+    "mean row": CLEAN + "\n,417.63,18.729\n",
+    "mean row with a time": CLEAN + ",,\n1.25,417.6,18.7\n",
+    "statistics": EUROPEAN + "\nMittelwert;417,6;18,7\n\nRMS;722;20,8\n",
+    "mean row with no blank line": CLEAN + "Moyenne,417.6,18.7\n",
     "cut short": CLEAN + "3.0,1",
     "padding": CLEAN + "\0" * 9,
     "fortran": CLEAN.replace("1250.5", "1.2505D+03"),
@@ -119,6 +123,38 @@ def test_missing_outputs_keep_their_rows(read_text, cell, row):
     assert f"line {row + 2}" in data.notes[0]
 
 
+@pytest.mark.parametrize("cell", ["Bad Input", "I/O Timeout", "[-11059] No Good Data", "Error 502", "####", ""])
+@pytest.mark.parametrize("row", [0, 2, 5])
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_status_text_is_a_missing_sample(read_text, cell, row, delimiter):
+    for column in (1, 2):
+        lines = [line.split(delimiter) for line in (CLEAN if delimiter == "," else EUROPEAN).splitlines()]
+        lines[row + 1][column] = cell
+        data = read_text("".join(delimiter.join(line) + "\n" for line in lines))
+        expected = np.c_[U, Y]
+        expected[row, column - 1] = np.nan
+        assert_array_equal(np.c_[data.u, data.y], expected)
+        assert cell in data.notes[0]
+
+
+@pytest.mark.parametrize("time", ["t", None])
+@pytest.mark.parametrize("empty", [",,", "NaN,NaN,NaN", '"","",""'])
+def test_empty_rows_do_not_close_up_time(read_text, time, empty):
+    k = np.arange(200.0)
+    lost = (k >= 90) & (k < 120)
+    data = read_text("t,u,y\n" + "".join(f"{empty}\n" if lost[int(j)] else f"{j},{j},{-j}\n" for j in k), time=time)
+    assert_array_equal(np.c_[data.u, data.y], np.where(lost[:, None], np.nan, np.c_[k, -k]))
+    assert "30" in data.notes[0]
+
+
+def test_without_times_a_mean_row_and_a_second_header_are_still_no_samples(read_text):
+    text = "u,y\n" + "".join(f"{u},{y}\n" for u, y in zip(U, Y, strict=True))
+    assert_clean(read_text(text + "\n417.625,18.72917\n", time=None, dt=0.5))
+    assert len(read_text(text + "\n8,26\n", time=None)) == 7
+    with pytest.raises(DataError, match="line 8: column 'u' holds 'u'"):
+        read_text(text + text, time=None)
+
+
 def test_an_output_that_is_mostly_missing(read_text):
     data = read_text("u,y\n" + "".join(f"{k},{k if k % 100 == 50 else ''}\n" for k in range(1200)), time=None)
     assert_array_equal(data.u[:, 0], np.arange(1200))
@@ -142,14 +178,15 @@ def test_left_out_rows_are_noted(read_text):
         (CLEAN.replace("20.125", "about 20"), "line 2: column 'y' holds 'about 20'"),
         (CLEAN.replace("22.5", "22\x005"), "line 4: column 'y' holds"),
         (CLEAN.replace("22.5", "inf"), "line 4: column 'y' is infinite"),
-        ("Title\n\n" + CLEAN.replace("\n", "\n\n").replace("-3.25", ""), "line 13: column 'u' is missing"),
-        (SAVED["remarks"].replace("-3.25", "?"), "line 7: column 'u' is missing"),
+        ("Title\n\n" + CLEAN.replace("\n", "\n\n").replace("-3.25", "<3"), "line 13: column 'u' holds '<3'"),
+        (SAVED["remarks"].replace("-3.25", "3 V"), "line 7: column 'u' holds '3 V'"),
         (CLEAN.replace("-3.25", "-3,25"), "line 6: the row has 4 fields"),
         (CLEAN.replace("-3.25,", ""), "line 6: the row has 2 fields"),
         (CLEAN.replace("-3.25", "").replace(",", " "), "line 6: the row has 2 fields"),
         ("t,u,y\n" + "0,5,1,5,2,5\n" * 4, "line 2: the data has 6 fields, but the header above it has 3"),
-        (CLEAN + CLEAN, "line 8: column 'u' holds 'u'"),
-        (CLEAN.replace("1.5,1250.5,-0.75", "NaN,NaN,NaN"), "line 5: column 'u' is missing"),
+        (CLEAN + CLEAN, "line 8: column 't' holds 't'"),
+        ("t,u,y\n0,open,1\n1,shut,2\n", "line 2: column 'u' holds 'open', 'shut' and no numbers"),
+        (CLEAN.replace("1.5,1250.5,", ",1250.5,"), "line 5: column 't' is missing"),
         (EUROPEAN.replace("22,5", "22.5"), "mixes decimal points and decimal commas"),
         ("t\tu\ty\n0\t1,250\t1\n1\t2,500\t2\n", "line 2: column 'u' holds '1,250', where ',' could be"),
         ("t;u;y\n0,5;1.250;1\n1,5;2.500;2\n", "line 2: column 'u' holds '1.250', where '.' could be"),

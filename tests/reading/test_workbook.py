@@ -59,5 +59,24 @@ def test_two_matching_sheets_need_a_choice(save):
 
 
 def test_a_bad_cell_is_placed(save):
-    with pytest.raises(DataError, match="sheet 'log', row 7: column 'y' holds 'high'"):
-        read(save(log=[[], *ROWS, [2, 5, "high"]]), **COLUMNS)
+    with pytest.raises(DataError, match="sheet 'log', row 7: column 'y' holds '3 C'"):
+        read(save(log=[[], *ROWS, [2, 5, "3 C"]]), **COLUMNS)
+
+
+@pytest.mark.parametrize("microseconds", [2500, 1250])
+def test_clock_cells_finer_than_a_millisecond(save, microseconds):
+    stamps = [datetime.datetime(2024, 1, 1, 9) + datetime.timedelta(microseconds=k * microseconds) for k in range(200)]
+    data = read(save(log=[ROWS[0], *([stamp.time(), 1, 2] for stamp in stamps)]), **COLUMNS)
+    assert (len(data), data.dt) == (200, microseconds / 1e6)
+
+
+def test_empty_rows_status_text_and_a_mean_row(save):
+    path = save(log=[["u", "y"], [1, 2], [2, "Bad"], [], [], [3, 4], [5, 9], [], [2.75, 5]])
+    data = read(path, inputs="u", outputs="y")
+    assert_array_equal(np.c_[data.u, data.y].T, [[1, 2, np.nan, np.nan, 3, 5], [2, np.nan, np.nan, np.nan, 4, 9]])
+
+
+def test_a_sheet_for_each_signal(save):
+    path = save(u=[["t", "value"], *([k, -k] for k in range(30))], y=[["t", "value"], [3, 7], [29, 8]])
+    data = read(path, inputs="u", outputs="y")
+    assert (data.u[:, 0].tolist(), data.y[[3, 29], 0].tolist()) == ([-k for k in range(30)], [7, 8])
