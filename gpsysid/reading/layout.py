@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 from gpsysid.errors import DataError
 from gpsysid.tables.cells import COMMENT, is_text, is_value
@@ -50,10 +51,12 @@ def filled(row: list[str]) -> int:
 def find_layout(rows: list[list[str]], source: str, unit: str) -> Layout:
     """The layout of a table whose first rows, as stripped cells, are `rows`. `unit` is "line" or "row"."""
     used = [k for k, row in enumerate(rows) if any(row) and not is_comment(row)]
-    sample = [rows[k] for k in used[-SAMPLE_ROWS:] if sum(map(is_value, rows[k])) > 1]
+    # Rows of nothing but status text show no layout.
+    last = list(islice((rows[k] for k in reversed(used) if any(map(is_value, rows[k]))), SAMPLE_ROWS))
+    sample = [row for row in last if sum(map(is_value, row)) > 1]
     counts = Counter(k for row in sample for k, cell in enumerate(row) if is_value(cell))
     if not sample:  # at most one value a row, as when the output is mostly missing
-        counts = Counter(k for index in used[-SAMPLE_ROWS:] for k, cell in enumerate(rows[index]) if is_value(cell))
+        counts = Counter(k for row in last for k, cell in enumerate(row) if is_value(cell))
     if not counts:
         raise DataError(f"{source} has no rows of numbers in its first {HEAD_ROWS} {unit}s. Is it the right file?")
     valued = sorted(k for k, count in counts.items() if 2 * count > max(counts.values()))

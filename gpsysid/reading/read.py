@@ -15,7 +15,7 @@ from gpsysid.reading.parquet import parquet_table
 from gpsysid.reading.sizes import check_file
 from gpsysid.reading.text import text_table
 from gpsysid.reading.workbook import workbook_tables
-from gpsysid.tables.frame import named_sources
+from gpsysid.tables.frame import frame_table, named_sources
 from gpsysid.tables.log import Log, even_log, require, true_log
 from gpsysid.tables.request import Request
 from gpsysid.tables.table import Key, Keys, Table
@@ -45,7 +45,7 @@ def read(
 
     Args:
         path: The file. Its extension tells the format, and an unknown one is text. A list of files, or a mapping from
-            names to files, holds the signals of one record, at any rates.
+            names to files, holds the signals of one record, at any rates. pandas frames may stand among them.
         inputs: One column or several, each a name or a position from 0. Case, spaces and a bracketed unit are forgiven.
             A name may also be a tag in a long export, or that of a file with one signal.
         outputs: Likewise. An empty cell or status text is a missing sample, as it is in an input.
@@ -97,18 +97,24 @@ def read_log(
 def open_tables(files: Files, request: Request, sheet: str | None) -> list[Table]:
     """The files' columns, uninterpreted. `request` picks a workbook's sheet, unless `sheet` names it."""
     named = named_sources(files)
-    for _, file in named:
-        if not isinstance(file, str | os.PathLike):
-            raise DataError(f"Give a file's path, not a {type(file).__name__}. Data.from_frame takes a DataFrame.")
-    paths = [Path(os.path.expanduser(file)) for _, file in named]
-    if sheet is not None and not any(path.suffix.lower() in _WORKBOOKS for path in paths):
-        raise OptionError(f"sheet is for workbooks, and {paths[0]} is not one. Leave it out.")
+    paths = {
+        k: Path(os.path.expanduser(file)) for k, (_, file) in enumerate(named) if isinstance(file, str | os.PathLike)
+    }
+    if sheet is not None and not any(path.suffix.lower() in _WORKBOOKS for path in paths.values()):
+        raise OptionError(
+            f"sheet is for workbooks, and {', '.join(map(str, paths.values()))} is not one. Leave it out."
+        )
     tables = []
-    for (name, _), path in zip(named, paths, strict=True):
-        found = _open(path, request, sheet)
-        if len(found) == 1:
-            found[0].name = name or path.stem
-        tables += found
+    for k, (name, file) in enumerate(named):
+        if k in paths:
+            found = _open(paths[k], request, sheet)
+            if len(found) == 1:
+                found[0].name = name or paths[k].stem
+            tables += found
+        elif hasattr(file, "iloc"):
+            tables.append(frame_table(file, f"frame {name or k!r}", name))
+        else:
+            raise DataError(f"Give a file's path or a DataFrame, not a {type(file).__name__}. Data(u, y) takes arrays.")
     return tables
 
 

@@ -48,13 +48,13 @@ def _word(cell: Any) -> str:
 
 
 def _computed(table: Table, start: int, row: int) -> bool:
-    """Whether each number in `row` is one statistic of its column above `start`, and the row has no date stamp."""
+    """Whether each number in `row` is one statistic of its column above `start`."""
     import pandas as pd
 
     cells = [(column, _word(column.iloc[row])) for column in table.columns]
-    if any(is_stamp(cell) for _, cell in cells):
-        return False
-    numbers = [pd.to_numeric(column, errors="coerce") for column, cell in cells if is_value(cell)]
+    numbers = [
+        pd.to_numeric(column, errors="coerce") for column, cell in cells if is_value(cell) and not is_stamp(cell)
+    ]
     if not (numbers := [column for column in numbers if pd.notna(column.iloc[row])]):
         return False
 
@@ -63,6 +63,7 @@ def _computed(table: Table, start: int, row: int) -> bool:
         digit = 10.0 ** -len(np.format_float_positional(value).partition(".")[2]) * (statistic in _ROUNDED)
         return abs(column.iloc[:start].agg(statistic) - value) <= 0.51 * digit + 1e-9 * abs(value)
 
-    # Many a sample equals its column's median or an extreme, so those need several columns to agree.
-    statistics = _ROUNDED + _EXACT * (len(numbers) > 1)
-    return any(all(agrees(column, statistic) for column in numbers) for statistic in statistics)
+    # Many a sample equals its column's median or an extreme, so those need several columns and no stamp of its own.
+    statistics = _ROUNDED + _EXACT * (len(numbers) > 1 and not any(is_stamp(cell) for _, cell in cells))
+    varies = any(column.iloc[:start].std() > 0 for column in numbers)
+    return varies and any(all(agrees(column, statistic) for column in numbers) for statistic in statistics)

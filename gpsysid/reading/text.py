@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +40,7 @@ def text_table(path: Path) -> Table:
     data = [row for row in rows[layout.start :] if any(row) and not is_comment(row)]
     fullest = max(data[:SAMPLE_ROWS], key=lambda row: sum(map(is_value, row)))
     width = max(layout.valued[-1] + 1, int(np.median([filled(row) for row in data])))
-    above = [line for line in joined[: layout.start] if line.strip()]
+    above = [line for line, _ in groupby(joined[: layout.start]) if line.strip()]
     named = [split_header(line, delimiter, (fullest + [""] * width)[:width]) for line in above[-SAMPLE_ROWS:]]
     if delimiter != BLANKS and not any(named) and above and not re.match(COMMENT, above[-1]):
         _check_header(split(above[-1], delimiter), width, f"{source}, line {layout.start + 1}")

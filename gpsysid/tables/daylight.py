@@ -60,12 +60,13 @@ def without_zone(times: Times, table: Table) -> Times:
     exact = (np.abs(steps - typical - change) < min(HOUR / 4, 2 * typical)) & (change != 0) & (typical <= 6 * HOUR)
     wall = float(times.origin) + times.values
     # Clocks change at night. One step of each kind an hour is enough to look up.
-    rows = np.flatnonzero((exact | ((steps <= 0) & (steps > -HOUR))) & ((wall[:-1] + 4 * HOUR) % DAY < 8 * HOUR))
+    near = ((steps <= 0) & (steps > -HOUR)) | ((steps > HOUR) & (steps < 2 * HOUR) & (typical <= HOUR / 4))
+    rows = np.flatnonzero((exact | near) & ((wall[:-1] + 4 * HOUR) % DAY < 8 * HOUR))
     rows = rows[np.unique(2 * (wall[rows] // HOUR) + exact[rows], return_index=True)[1]]
     rows = np.array([k for k in rows if _clocks_change(wall[k], wall[k + 1], change[k])], dtype=int)
     # A lone repeated stamp is no sign of a change; a whole hour of them is a log that was sorted by its local times.
     repeats = np.count_nonzero(steps == 0) * typical
-    rows = rows[exact[rows] | (steps[rows] < 0) | (HOUR / 2 < repeats < typical * len(steps) - HOUR / 2)]
+    rows = rows[exact[rows] | (steps[rows] != 0) | (HOUR / 2 < repeats < typical * len(steps) - HOUR / 2)]
     if not len(rows):
         return times
     if not exact[rows].all() or (change[rows] > 0).all():

@@ -13,9 +13,10 @@ from gpsysid.errors import DataError
 from gpsysid.tables.cells import is_clock, is_stamp, is_value
 from gpsysid.tables.request import ROLES, Request
 from gpsysid.tables.signals import Signal, checked_times, checked_values, column_signals, in_order, on_one_clock
-from gpsysid.tables.table import ColumnError, Key, Position, Table, as_keys, bare_name
+from gpsysid.tables.table import ColumnError, Key, Position, Table, as_keys, bare_name, folded
 
 _TIME = re.compile(r"t|ts|(date|event|sample)?time(stamp)?|date|zeit(stempel)?|sec(ond)?s|minutes|hours|days?")
+_TAG = re.compile(r"(tag|point|signal|variable|channel)(name)?")
 _VALUE = re.compile(r"(tag|numeric|raw)?val(ue)?|reading|measurement|(mess)?wert|valeur|valor")
 _QUALITY = re.compile(r"(opc|data)?(quality|status)(code)?")
 
@@ -28,17 +29,20 @@ def find_signals(tables: Sequence[Table], request: Request) -> list[Signal]:
         tables[0].find(as_keys(request.time))  # for its error
     if len(tables) == 1 or not request.signals:
         table = tables[0]
-        if table.has(request.keys) or _tag_column(table, request.keys) is None:
-            time = table.stamps if request.time is None and request.dt is None else request.time
-            return _from_columns(table, request.signals, time, request)
-        return on_one_clock(_from_tags(table, request.signals, request))
+        if not table.has(request.keys):
+            if (at := _tag_column(table, request.keys)) is not None:
+                return on_one_clock(_from_tags(table, at, request.signals, request))
+            if (named := _named(table, _TAG)) and _named(table, _VALUE):
+                _tags(table, table.columns[named[0]].dropna().unique()).find(request.keys)  # its error lists the tags
+        time = table.stamps if request.time is None and request.dt is None else request.time
+        return _from_columns(table, request.signals, time, request)
     signals = []
     for role, key in request.signals:
         table = _owner(tables, key)
         if table.has([key]):
             signals += _from_columns(table, [(role, key)], _time_column(table, request), request)
-        elif _tag_column(table, [key]) is not None:
-            signals += _from_tags(table, [(role, key)], request)
+        elif (at := _tag_column(table, [key])) is not None:
+            signals += _from_tags(table, at, [(role, key)], request)
         else:
             time = _time_column(table, request)
             (found,) = _from_columns(table, [(role, _value_column(table, request, [time]))], time, request)
@@ -83,20 +87,14 @@ def _from_columns(table: Table, asked: _Asked, time: Key | None, request: Reques
     return signals
 
 
-def _from_tags(table: Table, asked: _Asked, request: Request) -> list[Signal]:
-    """Signals from a table with one row for each tag, time and value."""
-    import pandas as pd
-
-    at = _tag_column(table, [key for _, key in asked])
-    assert at is not None
-    codes, unique = pd.factorize(table.columns[at])
-    tags = _tags(table, unique)
+def _from_tags(table: Table, at: int, asked: _Asked, request: Request) -> list[Signal]:
+    """Signals from a table with one row for each tag, time and value. The tags are in column `at`."""
     time = Position(table.find([_time_column(table, request)])[1][0][0])
     value = _value_column(table, request, [time, Position(at)])
     table = _without_bad_values(table, value)
-    rows = np.flatnonzero(codes >= 0)
-    table, codes = table.take(rows, range(len(table.columns))), codes[rows]
+    table = table.take(np.flatnonzero(table.columns[at].notna()), range(len(table.columns)))
     times = checked_times(table, time, _label(table, time))
+    codes, tags = _coded(table, at, times.values)
     names, found = tags.find([key for _, key in asked])
     table.notes.append(
         f"Each row holds one sample: its tag in {_label(table, at)}, its value in {_label(table, value)}."
@@ -108,6 +106,21 @@ def _from_tags(table: Table, asked: _Asked, request: Request) -> list[Signal]:
         part = table.take(rows if order is None else rows[order], [value])
         signals.append(Signal(role, names[code], checked_values(part, value, label), own, table.source, part.place))
     return signals
+
+
+def _coded(table: Table, at: int, times: np.ndarray) -> tuple[np.ndarray, Table]:
+    """Each row's position among the tags, and the tags. Spellings of one name are one tag, unless they share a time."""
+    import pandas as pd
+
+    codes, unique = pd.factorize(table.columns[at])
+    tags = _tags(table, unique)
+    first: dict[str, int] = {}
+    names = tags.headers[0]
+    for code, name in enumerate(names):
+        same = first.setdefault(folded(name).rstrip(".\ufffd"), code)
+        if same != code and not np.isin(times[codes == code], times[codes == same]).any():
+            codes[codes == code], names[code] = same, ""
+    return codes, tags
 
 
 def _tags(table: Table, unique: Any) -> Table:
@@ -125,8 +138,8 @@ def _tag_column(table: Table, keys: Sequence[Key]) -> int | None:
     for k, column in enumerate(table.columns):
         if column.dtype.kind in "iuf" if numbered else _kind(column) == "text":
             unique = column.dropna().astype(str).unique()
-            tags = _tags(table, unique)
-            if 2 * len(unique) <= len(column) and any(tags.has([name]) for name in names):
+            cells = _tags(table, unique).headers[0] if 2 * len(unique) <= len(column) else []
+            if {folded(name) for name in names} & {spell(cell) for cell in cells for spell in (folded, bare_name)}:
                 return k
     return None
 

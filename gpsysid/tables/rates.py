@@ -64,13 +64,19 @@ def common_grid(signals: Sequence[Signal], dt: float | None) -> tuple[np.ndarray
 
 def _grid_step(signals: Sequence[Signal], steps: list[float | None], dt: float | None) -> tuple[float, float]:
     """The grid's dt, and a time that lies on it."""
-    # An uneven signal sets the grid only if it is far faster than the steady ones.
-    rates = []
+    span, rates = max(np.ptp(signal.times.values) for signal in signals), []
     for signal, step in zip(signals, steps, strict=True):
         times = np.unique(signal.times.values)
-        if len(times) > 1:
-            typical = step or float(np.quantile(np.diff(times), 0.5, method="lower"))
-            rates.append((step or 2 * typical, step or float(f"{typical:.6g}"), float(times[0])))
+        if step:
+            rates.append((step, step, float(times[0])))
+        elif len(times) > 1:
+            # An uneven signal sets the grid only if it has twice the samples of the steady ones. Its short steps show
+            # the scan that a historian thinned, unless they are bursts.
+            mean = span / (len(times) - 1)
+            short = float(np.quantile(np.diff(times), 0.25, method="lower"))
+            rates.append(
+                (2 * mean, float(f"{short:.6g}" if short > mean / 20 else f"{mean / 20:.1g}"), float(times[0]))
+            )
     if not rates:
         raise DataError(f"{signals[0].source}: the time never advances, so it gives no dt.")
     _, fastest, anchor = min(rates, key=lambda rate: rate[0])

@@ -100,12 +100,11 @@ def in_order(
     if (steps < 0).any():
         k = int(np.argmax(steps < 0))
         if not sort:
-            remedy = (
-                "If daylight saving time ended there, do not sort the rows: use stamps with dates, or give dt and no "
-                "time column."
-                if times.kind != "number" and HOUR / 2 <= -steps[k] <= HOUR
-                else "Sort the rows, or split the file there if it holds several experiments."
-            )
+            remedy = "Sort the rows, or split the file there if it holds several experiments."
+            if times.kind != "number" and HOUR / 2 <= -steps[k] <= HOUR:
+                undated = "Use stamps with dates, or give dt and no time column."
+                remedy = "If daylight saving time ended there, do not sort the rows. "
+                remedy += undated if times.kind == "clock" else TIMEZONE_REMEDY
             raise table.error(kept[k + 1], f"the time in {label} goes back by {-steps[k]:g}. {remedy}")
         table.notes.append(f"The rows of {label} were sorted by time.")
         kept = kept[np.argsort(times.values[kept], kind="stable")]

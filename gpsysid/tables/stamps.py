@@ -170,7 +170,7 @@ def _with_dates(table: Table, dates: Any, clock: np.ndarray, label: str) -> Time
             f"{label} holds {unique[furthest]!r}, which is no date in the column's form. Write dates as 2024-01-31.",
         )
     # A log that runs through midnight leaps a month or a year under the wrong order.
-    likely = [times for times in readings if np.abs(np.diff(times.values)).max(initial=0) < DAY] or readings
+    likely = [times for times in readings if np.diff(np.sort(times.values)).max(initial=0) < DAY] or readings
     for other in likely[1:]:
         if (differs := other.values != likely[0].values).any():
             row = int(np.argmax(differs))

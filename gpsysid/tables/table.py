@@ -110,7 +110,7 @@ class Table:
         if isinstance(key, str):
             if key in self.unusable:
                 raise DataError(f"{self.source}: {key!r} {self.unusable[key]}")
-            for asked, spelled in zip((key, _fold(key), _fold(key)), spellings, strict=True):
+            for asked, spelled in zip((key, folded(key), folded(key)), spellings, strict=True):
                 found = spelled.get(asked, [])
                 if len(found) > 1:
                     raise DataError(
@@ -130,7 +130,7 @@ class Table:
         """What each name stands for: as written, without case and spaces, and without a unit too."""
         spellings: list[dict[str, list[list[int]]]] = [{}, {}, {}]
         for name, positions in [(name, [k]) for k, name in enumerate(names) if name] + list(self.groups.items()):
-            for spelled, spelling in zip(spellings, (name, _fold(name), bare_name(name)), strict=True):
+            for spelled, spelling in zip(spellings, (name, folded(name), bare_name(name)), strict=True):
                 if positions not in spelled.setdefault(spelling, []):
                     spelled[spelling].append(positions)
         return spellings
@@ -143,10 +143,11 @@ def as_keys(keys: Any) -> list[Key]:
     return list(keys) if hasattr(keys, "__iter__") and not isinstance(keys, str) else [keys]
 
 
-def _fold(name: str) -> str:
+def folded(name: str) -> str:
+    """A name without case, spaces or underscores."""
     return re.sub(r"[\s_]+|^#", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def bare_name(name: str) -> str:
-    """A name without case, spaces, underscores or a bracketed unit."""
-    return re.sub(r"(\([^()]*\)|\[[^\[\]]*\])$", "", _fold(name))
+    """A `folded` name without a bracketed unit."""
+    return re.sub(r"(\([^()]*\)|\[[^\[\]]*\])$", "", folded(name))

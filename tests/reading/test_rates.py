@@ -38,6 +38,7 @@ FORMS = {
     "frames": lambda _, *series: Data.from_frame([one.reset_index() for one in series], **NAMES),
     "long frame": lambda _, *series: Data.from_frame(long(*series).set_index(["Time", "Tag"]), **NAMES),
     "files": lambda folder, *series: read(as_files(folder, *series), **NAMES),
+    "both": lambda folder, u, y: read([*as_files(folder, u), y], **NAMES),
     "by tag": lambda folder, *series: read(as_export(folder, long(*series)), **NAMES),
     "by time": lambda folder, *series: read(as_export(folder, long(*series).sort_values("Time")), **NAMES, time="time"),
     "shuffled": lambda folder, *series: read(as_export(folder, long(*series).sample(frac=1, random_state=0)), **NAMES),
@@ -75,6 +76,18 @@ def test_an_input_logged_as_it_changes_is_held_to_the_end(join):
     assert_signals(join(changes.rename_axis("Time"), Y), np.repeat([0, 4, 2.5, 2], [50, 70, 1, 179]), Y)
 
 
+def test_a_historians_thinned_tags_return_to_their_scan(join):
+    rng = np.random.default_rng(1)
+    u, y = (one[(rng.random(300) < 0.4) | (np.arange(300) % 299 == 0)] for one in (U, Y))
+    assert_signals(join(u, y), u.reindex(MINUTES).ffill(), y.reindex(MINUTES))
+
+
+def test_regional_dates_in_an_export_that_runs_tag_by_tag(tmp_path):
+    frame = long(*(one.set_axis(pd.date_range("2024-05-06", periods=300, freq="10min", name="Time")) for one in (U, Y)))
+    frame.to_csv(tmp_path / "long.csv", index=False, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
+    assert_signals(read(tmp_path / "long.csv", **NAMES), U, Y, 600)
+
+
 def test_a_coarser_grid_takes_the_inputs_mean_and_the_outputs_samples():
     data = Data.from_frame([U, Y], **NAMES, dt=300)
     assert_signals(data[:60], U.resample("5min").mean(), Y[::5], 300)
@@ -99,8 +112,11 @@ def test_columns_on_their_own_rows():
 def test_an_export_with_status_quality_and_other_tags(tmp_path):
     frame = long(U, Y, Y.astype(str).add(" mode").rename("Mode")).assign(Quality="Good", Id=7)
     frame.loc[5, "Value"], frame.loc[307, "Quality"] = "I/O Timeout", "Bad"
+    frame.loc[[1, 2], "Tag"] = "fic.op", "FIC.OP "
     data = read(as_export(tmp_path, frame), **NAMES)
     assert_signals(data, U.mask(np.arange(300) == 5), Y.mask(np.arange(300) == 7))
+    with pytest.raises(DataError, match="no tag 'flow'"):
+        read(as_export(tmp_path, frame), inputs="flow", outputs="level")
     path = as_export(tmp_path, long(U, Y).rename(columns={"Value": "Avg"}).assign(Max=9))
     with pytest.raises(DataError, match="value="):
         read(path, **NAMES)

@@ -59,6 +59,13 @@ def test_an_autumn_change_settles_the_spring_one(read_text):
     assert_whole(read_text(log(stamps.strftime("%d/%m/%Y %H:%M"))), 3600, 4000)
 
 
+def test_a_gap_at_the_spring_change_gains_no_hour(read_text):
+    text = log(local("2024-03-31", "Europe/Berlin").delete([41, 42]))
+    with pytest.raises(DataError, match="timezone="):
+        read_text(text)
+    assert np.flatnonzero(np.isnan(read_text(text, timezone="Europe/Berlin").u)).tolist() == [41, 42]
+
+
 def test_a_lost_hour_is_a_gap_where_no_clock_changes(read_text):
     for day, zone in (("2024-03-31", "UTC"), ("2024-07-17", None)):
         data = read_text(log(pd.date_range(day, periods=100, freq="10min").delete(range(12, 18))), timezone=zone)

@@ -147,6 +147,11 @@ def test_empty_rows_do_not_close_up_time(read_text, time, empty):
     assert "30" in data.notes[0]
 
 
+def test_an_outage_of_every_column_at_the_end_of_the_head(read_text):
+    data = read_text("u,y\n" + "1,2\n" * 900 + "Bad,Bad\n" * 200 + "3,4\n", time=None)
+    assert_array_equal(data.u[:, 0], np.repeat([1, np.nan, 3], [900, 200, 1]))
+
+
 def test_without_times_a_mean_row_and_a_second_header_are_still_no_samples(read_text):
     text = "u,y\n" + "".join(f"{u},{y}\n" for u, y in zip(U, Y, strict=True))
     assert_clean(read_text(text + "\n417.625,18.72917\n", time=None, dt=0.5))
