@@ -119,7 +119,7 @@ def _coded(table: Table, at: int, times: np.ndarray) -> tuple[np.ndarray, Table]
     for code, name in enumerate(names):
         same = first.setdefault(folded(name).rstrip(".\ufffd"), code)
         if same != code and not np.isin(times[codes == code], times[codes == same]).any():
-            codes[codes == code], names[code] = same, ""
+            codes[codes == code], names[code], tags.groups[name] = same, "", [same]
     return codes, tags
 
 

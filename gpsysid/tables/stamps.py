@@ -76,7 +76,7 @@ def to_times(table: Table, position: int, label: str) -> Times:
         stamps = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
         if stamps.notna().all():
             return _from_stamps(stamps, "utc" if pd.Timestamp(first).tz else "local")
-    return _spelled(table, column.astype(str).fillna("").str.strip(), label)
+    return _spelled(table, column.astype(str).where(column.notna(), "").str.strip(), label)
 
 
 def _day(cell: Any) -> str:
