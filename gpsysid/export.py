@@ -1,4 +1,4 @@
-"""State-space models from plain arrays, their reduction, and the exchange with python-control and SciPy."""
+"""State-space models from plain arrays, and the exchange with python-control and SciPy."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from gpsysid.arguments import whole_number
 from gpsysid.errors import OptionError
 from gpsysid.limits import check_values
+
+#: The default order of the Padé approximation of a dead time L. Its phase is right to a degree up to ω = 7 / L.
+PADE = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,16 +26,18 @@ class Reduction:
     Attributes:
         order: States that carry the dynamics.
         delay_states: Further states that carry dead time.
+        dead_time: The time that they stand for, (inputs,).
         impulse_error: ‖g − g_reduced‖₂ / ‖g‖₂.
         peak_error: The largest error over frequency, over the largest magnitude.
-        gain: The reduced model's steady-state gain, (outputs, inputs).
+        gain: The reduced model's steady-state gain, or slope where it integrates, (outputs, inputs).
         exact_gain: The exact model's.
-        within_uncertainty: Whether the errors in the impulse and step responses are no larger than their uncertainty.
+        within_uncertainty: Whether the error lies inside the frequency response's 95 % band at every frequency.
         hankel_values: The leading Hankel singular values over the first; a drop marks a good order.
     """
 
     order: int
     delay_states: int
+    dead_time: np.ndarray
     impulse_error: float
     peak_error: float
     gain: np.ndarray
@@ -52,7 +58,7 @@ class Reduction:
 
 @dataclass(frozen=True, eq=False)
 class Realization:
-    """x(t + 1) = a·x(t) + b·u(t), y(t) = c·x(t) + d·u(t)."""
+    """x(t + 1) = a·x(t) + b·u(t), y(t) = c·x(t) + d·u(t); in continuous time the left side is dx/dt."""
 
     a: np.ndarray
     b: np.ndarray
@@ -71,22 +77,67 @@ class Realization:
         """The steady-state gain, (outputs, inputs)."""
         return self.d + self.c @ np.linalg.solve(np.eye(len(self.a)) - self.a, self.b)
 
-    def delayed(self, delays: Sequence[int]) -> Realization:
-        """This system behind a chain of `delays` unit delays on each input."""
+    def after(self, first: Realization) -> Realization:
+        """This system, driven by the outputs of `first`. Its own states come first."""
+        a = np.block([[self.a, self.b @ first.c], [np.zeros((len(first.a), len(self.a))), first.a]])
+        b, c = np.vstack([self.b @ first.d, first.b]), np.hstack([self.c, self.d @ first.c])
+        return Realization(a, b, c, self.d @ first.d)
+
+    def unsampled(self, dt: float) -> Realization:
+        """The continuous-time system that gives this one under a held input. No pole may be real and below 0."""
         order, inputs = self.b.shape
-        size = order + sum(delays)
-        check_values(size**2, "the delay, or pass keep_delay=False")
-        whole = np.zeros((size + len(self.c), size + inputs))  # [[a, b], [c, d]]
-        rows = np.r_[:order, size : len(whole)]
-        whole[rows, :order] = np.concatenate([self.a, self.c])
-        state = order
-        for k, delay in enumerate(delays):
-            source = size + k
-            for _ in range(delay):
-                whole[state, source] = 1.0
-                source, state = state, state + 1
-            whole[rows, source] = np.r_[self.b[:, k], self.d[:, k]]
-        return Realization(whole[:size, :size], whole[:size, size:], whole[size:, :size], whole[size:, size:])
+        whole = np.block([[self.a, self.b], [np.zeros((inputs, order)), np.eye(inputs)]])
+        rates = linalg.logm(whole).real[:order] / dt
+        return Realization(rates[:, :order], rates[:, order:], self.c, self.d)
+
+
+def _side_by_side(systems: Sequence[Realization]) -> Realization:
+    return Realization(*(linalg.block_diag(*(getattr(one, name) for one in systems)) for name in "abcd"))
+
+
+def _chain(count: int, pole: float) -> Realization:
+    """1 / (z − pole) to the power `count`."""
+    a = np.eye(count, k=-1) + pole * np.eye(count)
+    return Realization(a, np.eye(count, 1), np.eye(1, count, count - 1), np.eye(1) * (count == 0))
+
+
+def delay_lines(delays: Sequence[int]) -> Realization:
+    """Each signal later by its number of samples."""
+    check_values(sum(delays) ** 2, "the delay, or pass keep_delay=False")
+    return _side_by_side([_chain(delay, 0.0) for delay in delays])
+
+
+def accumulators(counts: Sequence[int]) -> Realization:
+    """Each signal through 1 / (1 − q⁻¹), its number of times."""
+    systems = []
+    for count in counts:
+        chain = _chain(count, 1.0)
+        advance = np.linalg.matrix_power(chain.a, count)
+        systems.append(Realization(chain.a, chain.b, chain.c @ advance, np.eye(1)))
+    return _side_by_side(systems)
+
+
+def pade_polynomials(dead_time: float, order: int) -> tuple[np.ndarray, np.ndarray]:
+    """The numerator and denominator of Padé's approximation of e^(−dead_time·s), in falling powers, ending in 1."""
+    import control
+
+    if not whole_number(order, "pade", 0, 20):
+        return np.ones(1), np.ones(1)
+    if dead_time < 0:
+        raise OptionError(f"The dead time is {dead_time:.4g}, so the model is not causal. Pass pade=0 to leave it out.")
+    top, bottom = map(np.array, control.pade(dead_time, order))
+    return top / bottom[-1], bottom / bottom[-1]
+
+
+def pade_lines(dead_times: Sequence[float], order: int) -> Realization:
+    """Each signal later by its dead time, by Padé's approximation, in continuous time."""
+    from scipy.signal import tf2ss
+
+    # Realised for a dead time of 1 and then scaled, its matrices are of one size in any time unit.
+    a, b, c, d = tf2ss(*pade_polynomials(1.0, order))
+    a, (scale, _) = linalg.matrix_balance(a, permute=False, separate=True)
+    b, c, none = b / scale[:, None], c * scale, _chain(0, 0.0)
+    return _side_by_side([Realization(a / time, b / time, c, d) if time and order else none for time in dead_times])
 
 
 def realize(a: np.ndarray, b: np.ndarray) -> Realization:
@@ -100,60 +151,8 @@ def realize(a: np.ndarray, b: np.ndarray) -> Realization:
     return Realization(transition, (b[1:] - a[1:] @ b[0]).reshape(size, inputs), np.eye(outputs, size), b[0])
 
 
-def balance(a: np.ndarray, b: np.ndarray, most: int) -> tuple[Realization, np.ndarray]:
-    """At most `most` leading states of the stable A(q)y = B(q)u, and their Hankel singular values.
-
-    The states are in the order of those values, with unit observability Gramian. Any leading part of them is
-    therefore a balanced truncation, and is stable. States too weak to resolve in float64 are left out.
-    """
-    system, outputs = realize(a, b), b.shape[1]
-    if len(a) == 1:  # an FIR's transition is a shift, so its Gramians need no solver
-        reach = system.b @ system.b.T
-        for row in range(len(reach) - 2 * outputs, -1, -outputs):
-            reach[row : row + outputs, :-outputs] += reach[row + outputs : row + 2 * outputs, outputs:]
-    else:
-        # The observer form is too ill-conditioned for Gramians, which square it. Their factors are not.
-        seen = _gramian_factor(system.a.T, system.c.T).T
-        reach = seen @ _gramian_factor(system.a, system.b)
-        reach = reach @ reach.T
-    values, vectors = _leading_eigenpairs(reach, most)
-    keep = max(int(np.sum(values > 1e-14 * values[0])), 1)
-    values, vectors = np.sqrt(np.maximum(values[:keep], 0.0)), vectors[:, :keep]
-    left, right = vectors.T, vectors
-    if len(a) > 1:
-        left = left @ seen
-        right = np.linalg.lstsq(seen, vectors, rcond=1e-15)[0]
-    return Realization(left @ system.a @ right, left @ system.b, system.c @ right, system.d), values
-
-
-def _gramian_factor(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """F with FFᵀ = Σ_k aᵏbbᵀ(aᵀ)ᵏ, by doubling the number of terms."""
-    for _ in range(60):
-        more = a @ b
-        b = linalg.qr(np.hstack([b, more]).T, mode="r")[0][: len(a)].T
-        if np.abs(a).max() < 1e-9:
-            break
-        a = a @ a
-    return b
-
-
-def _leading_eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of a positive semidefinite matrix, largest first. Subspace iteration spares a large one the cubic cost."""
-    if len(matrix) <= max(600, 4 * count):
-        values, vectors = linalg.eigh(matrix)
-    else:
-        basis = np.random.default_rng(0).standard_normal((len(matrix), 2 * count + 20))
-        for _ in range(5):
-            basis = np.linalg.qr(matrix @ basis)[0]
-        values, vectors = linalg.eigh(basis.T @ matrix @ basis)
-        vectors = basis @ vectors
-    return values[::-1][:count], vectors[:, ::-1][:, :count]
-
-
-def to_control(system: Realization, dt: float, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
-    """A `control.StateSpace`. python-control forbids a dot in a name, so it becomes an underscore."""
-    import control
-
+def control_labels(inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, list[str]]:
+    """The signals' names as python-control's keywords. It forbids a dot in a name, so that becomes an underscore."""
     names = [*inputs, *outputs]
     for k, name in enumerate(names):
         if "." in name:
@@ -161,7 +160,14 @@ def to_control(system: Realization, dt: float, inputs: Sequence[str], outputs: S
             while name in names:
                 name += "_"
             names[k] = name
-    labels = {"inputs": names[: len(inputs)], "outputs": names[len(inputs) :]}
+    return {"inputs": names[: len(inputs)], "outputs": names[len(inputs) :]}
+
+
+def to_control(system: Realization, dt: float, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
+    """A `control.StateSpace`; in continuous time if `dt` is 0."""
+    import control
+
+    labels = control_labels(inputs, outputs)
     result = control.StateSpace(system.a, system.b, system.c, system.d, dt, remove_useless_states=False, **labels)
     result.reduction = system.reduction
     return result
@@ -171,15 +177,18 @@ def to_scipy(system: Realization, dt: float, inputs: Sequence[str], outputs: Seq
     """A `scipy.signal.StateSpace`. SciPy has no signal names, so they ride along as python-control's attributes."""
     from scipy import signal
 
-    result = signal.StateSpace(system.a, system.b, system.c, system.d, dt=dt)
+    result = signal.StateSpace(system.a, system.b, system.c, system.d, **({"dt": dt} if dt else {}))
     result.input_labels, result.output_labels, result.reduction = list(inputs), list(outputs), system.reduction
     return result
 
 
-def controller_polynomials(controller: Any, dt: float) -> tuple[np.ndarray, np.ndarray]:
-    """A controller's numerator and monic denominator at the sampling time `dt`, equally long, in powers of q⁻¹."""
+def controller_polynomials(controller: Any, dt: float, *, continuous: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """A controller's numerator and monic denominator at the sampling time `dt`, equally long, in powers of q⁻¹.
+
+    With `continuous` the plant is in continuous time, and so must the controller be.
+    """
     try:
-        numerator, denominator, own_dt = _transfer_function(controller, dt)
+        numerator, denominator, own_dt = _transfer_function(controller, 0.0 if continuous else dt)
         numerator, denominator = (np.trim_zeros(np.ravel(p).astype(float), "f") for p in (numerator, denominator))
         if not (numerator.size and denominator.size and np.isfinite(np.r_[numerator, denominator]).all()):
             raise ValueError("its coefficients must be finite and not all zero")
@@ -192,6 +201,8 @@ def controller_polynomials(controller: Any, dt: float) -> tuple[np.ndarray, np.n
         numerator, denominator = (
             _tustin(p, max(len(numerator), len(denominator)), dt) for p in (numerator, denominator)
         )
+    elif continuous:
+        raise OptionError(f"The controller has dt = {own_dt:g}, but the model is in continuous time. Give it C(s).")
     elif not math.isclose(own_dt, dt, rel_tol=1e-3):
         raise OptionError(f"The controller has dt = {own_dt:g}, but the model has dt = {dt:g}. Give it the model's.")
     if len(numerator) > len(denominator) or not denominator[0]:

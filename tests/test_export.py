@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from posterior.hand_built import arx, equation, estimate, random_estimate
+from posterior.hand_built import arx, equation, estimate, integrating, measured_steps, random_estimate, step_of
 from scipy import signal
 
 from gpsysid.errors import GpsysidWarning, OptionError, UnstableError, UnstableWarning
@@ -106,3 +106,52 @@ def test_what_cannot_be_exported_is_refused():
     for order in (0, 2.5, "best", True):
         with pytest.raises(OptionError, match="order"):
             resonant_fir().to_scipy(order)
+
+
+@pytest.mark.parametrize(("dead_time", "states"), [(5.0, 10), (5.2, 11)])
+def test_first_order_keeps_a_dead_time_that_the_posterior_only_nearly_has(dead_time, states):
+    plant = Posterior(measured_steps(step_of([2], [10, 1], dead_time), noise=2e-4)).to_control(1)
+    assert -0.5 / np.log(np.abs(plant.poles()).max()) == pytest.approx(10, rel=0.01)
+    assert (plant.reduction.delay_states, plant.reduction.within_uncertainty) == (states, True)
+
+
+def test_auto_keeps_a_weak_mode_that_is_known_and_drops_a_strong_one_that_is_not():
+    k = np.arange(400)
+    slow, weak, unknown = (size * 0.97**k * np.sin(angle * k) for size, angle in ((1, 0.2), (0.003, 1.0), (0.5, 2.6)))
+    waves = [0.97**k * wave(angle * k) for angle in np.linspace(2.5, 2.7, 9) for wave in (np.sin, np.cos)]
+    # Differences have no power near 0, and a notch at 1.0 takes away the rest: the doubt is at 2.6 alone.
+    doubt = signal.lfilter(np.poly([1, np.exp(1j), np.exp(-1j)]).real / 10, 1, waves).T
+    mean = np.append(slow + weak + signal.lfilter(np.poly([1, np.exp(1j), np.exp(-1j)]).real / 10, 1, unknown), 0)
+    root = np.hstack([np.vstack([doubt, np.zeros(18)]), 1e-4 * np.eye(401)])
+    plant = Posterior(estimate([equation([Term("input", 0, 0, 400)], mean, root)])).to_control("auto")
+    assert plant.reduction.within_uncertainty
+    np.testing.assert_allclose(np.sort(np.abs(np.angle(plant.poles()))), [0.2, 0.2, 1.0, 1.0], atol=0.02)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_integrators_survive_reduction_in_either_time_base(count):
+    post = Posterior(integrating(measured_steps(step_of([0.1], [3, 1], 2.0, 80), noise=1e-6), count))
+    step, plant = post.step(150), post.to_control("auto")
+    assert plant.reduction.order == 1 + count
+    assert plant.reduction.gain.item() == pytest.approx(post.slope().mean, rel=1e-3)
+    for system in (plant, post.to_control(continuous=True)):
+        found = control.step_response(system, step.time).outputs
+        np.testing.assert_allclose(found, step.mean, atol=1e-3 * step.mean.max())
+
+
+def test_continuous_time_gives_back_the_plant_that_was_sampled():
+    steps = np.stack([step_of([1, 2], [4, 1.2, 1], 1.5), step_of([-1], [4, 1.2, 1])], axis=1)[:, None]
+    post = Posterior(measured_steps(steps, noise=1e-5))
+    bare, whole = post.to_control(continuous=True, pade=0), post.to_scipy(continuous=True)
+    np.testing.assert_allclose(np.sort_complex(bare.poles()), np.sort_complex(np.roots([4, 1.2, 1])), atol=1e-3)
+    np.testing.assert_allclose(bare.reduction.dead_time, [1.5, 0.0])
+    assert bare.isctime(strict=True) and whole.dt is None
+    s = 1j * np.array([0.1, 0.5, 2.0])
+    true = np.array([(s + 2) * np.exp(-1.5 * s), -np.ones(3)]) / (4 * s**2 + 1.2 * s + 1)
+    np.testing.assert_allclose(control.ss(whole.A, whole.B, whole.C, whole.D)(s)[0], true, atol=2e-3)
+
+
+def test_a_pole_with_no_continuous_counterpart_is_reported_as_a_loss():
+    with pytest.warns(GpsysidWarning, match="more than the posterior's uncertainty"):
+        plant = Posterior(arx([0.8], [1.0], spread=1e-3)).to_control(1, continuous=True)
+    assert np.isfinite(plant.A).all() and plant.poles().real.max() < 0

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot as plt
 from posterior.hand_built import arx, estimate, random_estimate
+from scipy import signal
 
 from gpsysid.data import Data
 from gpsysid.errors import OptionError
@@ -52,3 +53,44 @@ def test_a_response_of_exactly_zero_has_a_bode_plot():
 def test_too_few_axes_are_refused():
     with pytest.raises(OptionError, match="2 × 1"):
         Posterior(arx([], [1.0])).frequency().plot(plt.subplots()[1])
+
+
+def test_hertz_decibels_and_the_time_unit_are_shown_on_request():
+    post = Posterior(arx([-0.5], [1.0]))
+    response, noise = post.frequency(), post.noise_spectrum()
+    magnitude, phase = response.plot(hertz=True, decibels=True, time_unit="s")
+    expected = [response.omega / (2 * np.pi), 20 * np.log10(np.abs(response.mean))]
+    np.testing.assert_allclose(magnitude.lines[0].get_xydata().T, expected)
+    assert (phase.get_xlabel(), magnitude.get_ylabel()[-4:]) == ("Frequency (Hz)", "(dB)")
+    np.testing.assert_allclose(noise.plot(decibels=True).lines[0].get_ydata(), 10 * np.log10(noise.mean))
+    assert post.step().plot(time_unit="min").get_xlabel() == "Time (min)"
+
+
+def test_draws_lie_over_the_band():
+    step = Posterior(arx([], [1.0, 2.0], spread=0.1)).step()
+    ends = [line.get_ydata()[-1] for line in step.plot(draws=50).lines[1:]]
+    assert len(ends) == 50 and np.std(ends) == pytest.approx(step.std[-1], rel=0.3)
+
+
+def test_a_long_dead_time_leaves_the_phase_axis_readable():
+    response = Posterior(arx([], [1.0], delay=140)).frequency()
+    assert np.degrees(response.phase.mean.min()) < -25_000
+    bottom, top = response.plot()[1].get_ylim()
+    assert -750 < bottom < -180 and -20 < top < 20
+
+
+def test_the_nyquist_region_holds_its_share_of_the_draws():
+    post = Posterior(arx([], [1.0, 0.5], spread=0.1))
+    region = post.frequency([1.0]).plot_nyquist(level=0.8).collections[0].get_paths()[0]
+    values = post.draw(4000, seed=1) @ np.exp(-0.5j * np.arange(3))
+    assert region.contains_points(np.column_stack([values.real, values.imag])).mean() == pytest.approx(0.8, abs=0.05)
+    margins = post.margins(0.3)
+    assert margins.plot().patches[0].radius == pytest.approx(1 / margins.sensitivity.mean)
+
+
+def test_the_default_frequencies_reach_a_sharp_peak_and_skip_the_flat_decades():
+    a = np.poly(0.9996 * np.exp([0.2j, -0.2j])).real
+    response = Posterior(arx(a[1:], [1.0], spread=0.0)).frequency()
+    peak = np.abs(signal.freqz(1, a, np.linspace(0.19, 0.21, 20_001))[1]).max()
+    assert np.abs(response.mean).max() == pytest.approx(peak, rel=0.01)
+    assert 0.01 < response.omega[0] < 0.05 and (np.diff(response.omega) > 0).all()

@@ -2,7 +2,7 @@
 # # From a log file to a controller
 #
 # An oven needs a PI controller, and all that we have is a log of its heater being switched about. We read the log, fit
-# a model, reduce it, design with python-control, and ask how sure the margins are.
+# a model, read off its time constants, tune the controller, and ask how sure the margins are.
 #
 # The data is simulated. This cell writes it as a plant's logger might: a title, semicolons, decimal commas, date stamps
 # and a few lost readings.
@@ -46,7 +46,7 @@ assert data.dt == dt
 
 train, test = data.split(0.7)
 check = gs.fit(train).validate(test, past=train)
-check.plot()
+check.plot(time_unit="s")
 plt.show()
 assert check.fit > 85
 
@@ -58,35 +58,35 @@ post = gs.fit(data)
 print(post)
 
 # %% [markdown]
-# ## Reduce
+# ## A process model
 #
-# `to_control()` is exact, with a state for every lag. `order="auto"` gives the smallest model whose error is within the
-# posterior's own uncertainty, and keeps the dead time. Exports leave out the offset, which integral action removes.
+# Four numbers describe this oven. It has a gain of 1.5, time constants of 80 and 20 s, and a dead time of 15 s.
 
 # %%
-plant = post.to_control(order="auto")
-print(plant.reduction)
-assert plant.reduction.order <= 4
+model = post.process_model()
+print(model)
+assert model.kind == "sopdt"
+for found, true in [(model.gain, 1.5), (model.time_constant, 80), (model.dead_time, 15)]:
+    lower, upper = found.interval(0.99)
+    assert lower < true < upper
 
 step = post.step(100)
-ax = step.plot()
-ax.plot(step.time, control.step_response(plant, step.time).outputs, "C1", label="reduced")
+ax = step.plot(time_unit="s")
+ax.plot(step.time, model.step(step.time), "C1", label="process model")
 ax.plot(step.time, control.step_response(oven, step.time).outputs, "k--", label="truth")
 ax.legend()
 plt.show()
 
 # %% [markdown]
-# ## Design
+# ## Tune
 #
-# Put the PI controller's zero on the slowest pole, and raise its gain for as long as the phase margin stays above 60°.
+# `tune_pid` gives the settings that reject a load best while the peak sensitivity stays within a limit, for 95 % of
+# the ovens that the log leaves possible.
 
 # %%
-shape = control.ss(control.tf([1, -np.abs(plant.poles()).max()], [1, -1], dt))
-omega = np.geomspace(1e-3, 0.1, 500)
-loop = control.frequency_response(shape * plant, omega)
-crossover = np.argmax(np.degrees(np.unwrap(loop.phase)) < -120) - 1
-controller = shape / loop.magnitude[crossover]
-print(control.tf(controller))
+settings = post.tune_pid(max_sensitivity=1.4)
+print(settings)
+controller = control.ss(settings.to_control())
 
 # %% [markdown]
 # ## How sure are the margins?
@@ -97,6 +97,8 @@ print(control.tf(controller))
 # %%
 margins = post.margins(controller)
 print(margins)
+margins.plot()
+plt.show()
 true_gain, true_phase, *_ = control.margin(control.frd(controller * oven, np.geomspace(1e-3, 0.3, 500)))
 print(f"On the true oven: gain margin {true_gain:.2f}, phase margin {true_phase:.1f}°")
 for margin, true in [(margins.gain, true_gain), (margins.phase, true_phase)]:
@@ -105,11 +107,12 @@ for margin, true in [(margins.gain, true_gain), (margins.phase, true_phase)]:
 assert margins.stable_probability > 0.99
 
 # %% [markdown]
-# For any other question, export the draws themselves. Every one of these 30 ovens overshoots by less than 15 %.
+# For any other question, export the draws themselves. `order="auto"` gives the fewest states that the
+# uncertainty cannot tell from the whole model. Every one of these 30 ovens overshoots by less than 25 %.
 
 # %%
 time = np.arange(80) * dt
-family = post.to_control(order=4, draws=30, seed=0)
+family = post.to_control(order="auto", draws=30, seed=0)
 *drawn, true = (control.step_response(control.feedback(controller * one), time).outputs for one in [*family, oven])
 
 _, ax = plt.subplots(layout="constrained")
@@ -118,4 +121,4 @@ ax.plot(time, true, "k--", label="true oven")
 ax.set(title="Closed loop: a set-point step of 1 °C", xlabel="time (s)", ylabel="°C")
 ax.legend()
 plt.show()
-assert np.max(drawn) < 1.15
+assert np.max(drawn) < 1.25

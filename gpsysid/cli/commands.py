@@ -79,7 +79,9 @@ def learn(
             contents[report] = _report(posterior, records, scores, length, remarks)
         shown = scores if holdout else []
         values = posterior.to_dict() | {"validation": _values(shown)}
-        remarks.finish(as_json, values, "\n\n".join([summary_text(posterior), *_texts(shown)]), write_all(contents))
+        remarks.finish(
+            as_json, values, "\n\n".join([summary_text(posterior, scores), *_texts(shown)]), write_all(contents)
+        )
 
 
 def validate(

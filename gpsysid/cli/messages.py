@@ -87,9 +87,14 @@ def remarking() -> Iterator[Remarks]:
         yield Remarks(caught)
 
 
-def summary_text(posterior: Any) -> str:
-    """The summary without its last paragraph of warnings, which `Remarks` prints."""
-    return in_shell_words(posterior.summary().rsplit("\n\n", bool(posterior.warnings))[0])
+def summary_text(posterior: Any, scores: Sequence[Any] = ()) -> str:
+    """The summary with the verdict of `scores`, and without its last paragraph of warnings, which `Remarks` prints."""
+    from gpsysid.posterior.summary import verdict_text  # not at the top, which --help loads
+    from gpsysid.report.page import verdict
+
+    heading, _, rest = posterior.summary().rsplit("\n\n", bool(posterior.warnings))[0].split("\n\n", 2)
+    sentences = [text for text, _ in verdict(posterior.to_dict(), scores)]
+    return in_shell_words("\n\n".join([heading, verdict_text(sentences), rest]))
 
 
 def validation_text(validation: Any) -> str:

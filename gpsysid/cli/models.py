@@ -60,7 +60,7 @@ def score(
     scope = f"the last {len(y):,} of {len(log.y):,} samples" if first else f"all {len(y):,} samples"
     if trained:
         scope += ", held out of the fit" if first else ", which were fitted: that flatters the model, so try --holdout"
-    return Score(record.source, scope, validation, time, y)
+    return Score(record.source, scope, validation, time, y, fitted=trained and not first)
 
 
 def simulation(posterior: Any, record: Record, past: Any, start: float | None, noise: bool) -> TimeResponse:

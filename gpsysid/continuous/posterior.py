@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpsysid.arguments import grid, same_order, whole_number
+from gpsysid.continuous.discretized import discretized, sampling_time
 from gpsysid.continuous.ensemble import Ensemble, Functional, OnsetSpread
 from gpsysid.continuous.estimate import ContinuousEstimate
 from gpsysid.continuous.inputs import Impulse, as_lags, as_start, as_times, parse_inputs, steady
@@ -17,15 +18,17 @@ from gpsysid.continuous.validation import ContinuousValidation
 from gpsysid.data import as_signal
 from gpsysid.errors import DataError, UnstableError
 from gpsysid.limits import check_values
+from gpsysid.posterior import ensemble as discrete
+from gpsysid.posterior.answers import Answers
+from gpsysid.posterior.grids import plot_frequencies
 from gpsysid.posterior.responses import FrequencyResponse, Labels, TimeResponse
 from gpsysid.posterior.spread import Quantity
 from gpsysid.posterior.summary import gain_table, plain, render
-from gpsysid.posterior.totals import Totals
 from gpsysid.sampling.posterior import Chains
 from gpsysid.saving.save import Savable
 
 
-class ContinuousPosterior(Totals, Savable):
+class ContinuousPosterior(Answers, Savable):
     """The fitted model y(t) = c + ∫ u(t − s) g(s) ds + noise with its uncertainty, in the data's units.
 
     g includes any dead time. Responses are (points, outputs, inputs), or (points,) for one input and output.
@@ -39,6 +42,7 @@ class ContinuousPosterior(Totals, Savable):
         self.estimate: ContinuousEstimate = estimate
         self.inputs, self.outputs = estimate.inputs, estimate.outputs
         self._ensemble = Ensemble(estimate)
+        self._discretized: dict[bool, discrete.Ensemble] = {}
 
     def impulse(self, times: Any = None) -> TimeResponse:
         """g at any `times` since an impulse of unit area; by default on a grid that lasts until it has settled."""
@@ -57,8 +61,7 @@ class ContinuousPosterior(Totals, Savable):
         """The complex response at `omega`, in radians per time unit; by default up to π over the samples' spacing."""
         self._require_decay("frequency response")
         lowest = 0.1 / self._grid[-1]
-        default = np.geomspace(lowest, max(np.pi / self.estimate.spacing, 1e3 * lowest), 300)
-        omega = default if omega is None else grid(omega, "omega")
+        omega = self._default_omega(lowest) if omega is None else grid(omega, "omega")
         found = Functional(self._ensemble, _transforms, omega)
 
         def branch() -> np.ndarray:
@@ -85,7 +88,7 @@ class ContinuousPosterior(Totals, Savable):
             start, hold: The fit's by default.
             noise: Whether std and bands include the noise, as they must to hold a new measurement.
         """
-        return self._simulation(as_times(t, "t"), input, start, hold, noise, None)
+        return self._simulation(as_times(t, "t"), input, start, hold, noise, None)[0]
 
     def validate(
         self, t: Any, y: Any, *, input: Any, start: float | None = None, hold: str | None = None
@@ -99,9 +102,8 @@ class ContinuousPosterior(Totals, Savable):
             )
         same_order(list(getattr(y, "columns", ())), self.outputs, "y")
         order = np.argsort(times, kind="stable")
-        return ContinuousValidation(
-            values[order], self._simulation(times[order], input, start, hold, True, values[order])
-        )
+        response, parts = self._simulation(times[order], input, start, hold, True, values[order])
+        return ContinuousValidation(values[order], response, self.inputs, lambda: parts.mean)
 
     def draw(self, n: int, seed: int | None = None, *, times: Any = None) -> np.ndarray:
         """`n` impulse responses from the posterior, on `impulse(times)`'s axis: (n, time[, outputs, inputs])."""
@@ -116,8 +118,12 @@ class ContinuousPosterior(Totals, Savable):
         """The integral of g, (outputs, inputs), with `.mean`, `.std` and `.interval()`: in perfusion, the volume."""
         self._require_decay("gain")
         found = Functional(self._ensemble, _integrals, np.array([np.inf]))
-        gaussian = self._ensemble.gaussian
-        return Quantity("gain", found.mean[0], lambda: next(found.draws()), std=found.std()[0], gaussian=gaussian)
+        known: dict[str, Any] = {
+            "std": found.std()[0],
+            "gaussian": self._ensemble.gaussian,
+            "names": (self.outputs, self.inputs),
+        }
+        return Quantity("gain", found.mean[0], lambda: next(found.draws()), **known)
 
     def peak(self) -> Quantity:
         """The step response's value of largest magnitude. `impulse().peak()` is that of g: in perfusion, the flow."""
@@ -164,17 +170,46 @@ class ContinuousPosterior(Totals, Savable):
             "samples": [self.estimate.samples],
             "log_evidence": self.log_evidence,
             "equations": equations,
-            "warnings": [{"category": note.category, "message": note.message} for note in self.warnings],
         }
-        return plain(summary)
+        return self._judged(summary)
 
     def summary(self) -> str:
-        """What was chosen, the hyperparameters, each gain ± its standard deviation, and anything suspect."""
+        """The verdict; each gain with its dead time and time constant; what was chosen; and anything suspect."""
         signals = f"{', '.join(self.inputs)} → {', '.join(self.outputs)}"
         return render(self.to_dict(), f"Continuous-time posterior of {signals}, from {self.estimate.samples:,} samples")
 
     def __repr__(self) -> str:
         return self.summary()
+
+    @property
+    def _time_base(self) -> float:
+        return 0.0
+
+    def _sampled(self, *, held: bool = False) -> discrete.Ensemble:
+        self._require_decay("modes, margins or state-space form")
+        if held not in self._discretized:
+            dt, lags = sampling_time(self.estimate, self._grid[-1])
+            # Lag k holds g's integral from k − ½ to k + ½ samples, which adds none of a hold's delay.
+            step = self.step((np.arange(lags + 1) + (0.0 if held else 0.5)) * dt)
+            self._discretized[held] = discrete.Ensemble(discretized(self.estimate, step, dt))
+        return self._discretized[held]
+
+    def _whole_step(self) -> tuple[TimeResponse, np.ndarray]:
+        # The grid's nodes pile up around each dead time, closer than they say anything new.
+        times = self._grid[np.unique(np.round(self._grid / self._grid[-1], 4), return_index=True)[1]]
+        return self.step(times), np.zeros(len(self.outputs), dtype=int)
+
+    def _step_at(self, dt: float | None, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+        dt = dt or self.estimate.spacing
+        count = count or int(np.ceil(self._grid[-1] / dt))
+        check_values(count * len(self.outputs) * len(self.inputs), "count, or raise dt")
+        step = self.step(dt * np.arange(1, count + 1))
+        return step.time, step.spread.mean
+
+    def _default_omega(self, lowest: float) -> np.ndarray:
+        highest = max(np.pi / self.estimate.spacing, 1e3 * lowest)
+        fine = np.geomspace(lowest / 10, highest, 1500)
+        return plot_frequencies(fine, Functional(self._ensemble, _transforms, fine).mean, 300, highest / 100)
 
     def _labels(self, title: str, unit: str) -> Labels:
         return Labels(title, unit, self.outputs, self.inputs)
@@ -222,7 +257,8 @@ class ContinuousPosterior(Totals, Savable):
 
     def _simulation(
         self, t: np.ndarray, given: Any, start: Any, hold: str | None, noise: bool, measured: np.ndarray | None
-    ) -> TimeResponse:
+    ) -> tuple[TimeResponse, Functional]:
+        """The outputs, and each input's part of them."""
         estimate = self.estimate
         start = estimate.start if start is None else as_start(start)
         if isinstance(given, Mapping) and set(given) == set(self.inputs):
@@ -246,7 +282,8 @@ class ContinuousPosterior(Totals, Savable):
             return np.sqrt(variance + noise * np.transpose(scatter))
 
         spread = Functional(self._ensemble, convolve, t - start, summed=True).spread(scatter)
-        return TimeResponse(t, spread, Labels("Simulation", "{output}", self.outputs), measured)
+        response = TimeResponse(t, spread, Labels("Simulation", "{output}", self.outputs), measured)
+        return response, Functional(self._ensemble, convolve, t - start)
 
 
 class SampledContinuousPosterior(Chains, ContinuousPosterior):

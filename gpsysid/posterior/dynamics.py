@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import fft
@@ -12,7 +13,8 @@ from gpsysid.estimate import Estimate
 from gpsysid.limits import check_values
 from gpsysid.posterior import polynomials
 from gpsysid.posterior.ensemble import Ensemble
-from gpsysid.posterior.models import Models, lag_range, spans
+from gpsysid.posterior.grids import Grid, plot_frequencies
+from gpsysid.posterior.models import Models, lag_range, noise_filters, spans, whitened
 from gpsysid.posterior.responses import FrequencyResponse, Labels, TimeResponse
 from gpsysid.posterior.spread import Quantity, Spread, block_rows
 
@@ -64,10 +66,20 @@ def _fir_curve(estimate: Estimate, start: int, length: int, *, step: bool, sprea
     return curve
 
 
-def default_omega(ensemble: Ensemble) -> np.ndarray:
-    """A logarithmic grid from well below the slowest dynamics to the Nyquist frequency."""
-    nyquist = np.pi / ensemble.estimate.dt
-    return np.geomspace(nyquist / max(100, 4 * ensemble.length), nyquist, 512)
+def whole_step(ensemble: Ensemble) -> TimeResponse:
+    """The step response of a model that is stable but for its integrators, until its dynamics are over."""
+    if ensemble.radius >= 1:
+        raise UnstableError(f"{ensemble.instability} It has no process model or dead time. Use frequency() or modes().")
+    return transient(ensemble, max(ensemble.length, 4), step=True)
+
+
+def default_omega(ensemble: Ensemble, noise: bool = False) -> np.ndarray:
+    """512 frequencies up to Nyquist's that show the response, or with `noise` the noise spectrum."""
+    grid, model, counts = Grid.resolving(ensemble), ensemble.differenced, ensemble.integrators
+    if noise:
+        model = replace(whitened(model, noise_filters(ensemble.estimate.equations)), b=model.a[:, :1], first=0)
+    latest = min(np.pi / 100, 1 / ensemble.length if counts.any() else np.inf)
+    return plot_frequencies(grid.angles, grid.response(model)[0], 512, latest) / ensemble.estimate.dt
 
 
 def frequency(ensemble: Ensemble, omega: np.ndarray) -> FrequencyResponse:
@@ -136,6 +148,13 @@ def slope(ensemble: Ensemble) -> Quantity:
     scale = (counts > 0) / estimate.dt**counts
     mean, names = scale * ensemble.differenced.gain()[0], (estimate.outputs, estimate.inputs)
     return Quantity("slope", mean, lambda: scale * ensemble.differenced_draws().gain(), names=names)
+
+
+def static(ensemble: Ensemble) -> Quantity:
+    """Each output's gain, or where it integrates its gain per sample."""
+    if ensemble.radius >= 1:
+        raise UnstableError(f"{ensemble.instability} It has no steady-state gain.")
+    return Quantity("gain", ensemble.differenced.gain()[0], lambda: ensemble.differenced_draws().gain())
 
 
 def settling_time(ensemble: Ensemble, tolerance: float) -> Quantity:

@@ -1,16 +1,24 @@
-"""Gain and phase margins of a feedback loop around the posterior."""
+"""The margins and the peak sensitivity of a feedback loop around the posterior."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from gpsysid import plots
+from gpsysid.arguments import fraction, whole_number
 from gpsysid.posterior import polynomials
-from gpsysid.posterior.dynamics import joined
 from gpsysid.posterior.ensemble import Ensemble
-from gpsysid.posterior.models import Models
-from gpsysid.posterior.spread import Quantity, block_rows
+from gpsysid.posterior.loop import Plants
+from gpsysid.posterior.spread import Quantity
+
+#: A loop gain whose logarithm is further from 0 is a zero or a pole on the axis, such as Tustin's, and no crossing.
+_LOG_RANGE = 25
+
+#: Draws that are kept for the plot.
+_PLOTTED = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +28,8 @@ class Margins:
     Attributes:
         gain: The factor on the loop's gain that takes it to the edge of stability; inf if none does.
         phase: The phase lag that does so, in degrees; inf if |L| is never 1.
+        delay: The least further dead time that does so, in time units; 0 for an unstable loop.
+        sensitivity: The peak of |1 / (1 + L)| over frequency; inf for an unstable loop.
         phase_crossover: The frequency of the mean model's gain margin, in radians per time unit; NaN if none.
         gain_crossover: That of its phase margin.
         stable_probability: The share of the posterior's draws whose closed loop is stable.
@@ -27,83 +37,107 @@ class Margins:
 
     gain: Quantity
     phase: Quantity
+    delay: Quantity
+    sensitivity: Quantity
     phase_crossover: float
     gain_crossover: float
     stable_probability: float
+    _loops: np.ndarray = field(repr=False)
+
+    def plot(self, ax: Any = None, *, level: float = 0.95, draws: int = 0) -> Any:
+        """Draw L's Nyquist curve near −1, with its uncertainty and the circle of the peak sensitivity."""
+        loops = self._loops[:, :, None, None]
+        level, draws = fraction(level, "level", 0.95), whole_number(draws, "draws", 0)
+        return plots.nyquist_plot(loops[0], loops[1:], [[""]], ax, level, draws, 1 / float(self.sensitivity))
 
     def __repr__(self) -> str:
         rows = [(self.gain, self.phase_crossover), (self.phase, self.gain_crossover)]
         lines = [f"{margin}" + (f" at omega = {omega:.4g}" if np.isfinite(omega) else "") for margin, omega in rows]
-        return "\n".join([*lines, f"closed loop stable in {100 * self.stable_probability:.3g} % of draws"])
+        stable = f"closed loop stable in {100 * self.stable_probability:.3g} % of draws"
+        return "\n".join([*lines, str(self.delay), str(self.sensitivity), stable])
 
 
 def margins(ensemble: Ensemble, numerator: np.ndarray, denominator: np.ndarray, row: int, column: int) -> Margins:
     """The margins with the controller numerator(q⁻¹)/denominator(q⁻¹) from output `row` to input `column`."""
     ensemble.require_causal("stability margins")
-    memory = max(ensemble.mean.stop, ensemble.mean.order)
-    # Logarithmic where an integrator's crossover lies, and even where a delay winds the phase.
-    even = np.linspace(0, np.pi, max(1024, 4 * memory) + 1)
-    angles = np.union1d(np.geomspace(1e-8, 50 * even[1], 700), even[50:])
-    controller = np.divide(*(polynomials.evaluate(p[None, :, None, None], angles) for p in (numerator, denominator)))
-    at_rest = abs(denominator.sum()) > 1e-12 * np.abs(denominator).sum()
+    plants, dt = Plants.of(ensemble, row, column), ensemble.estimate.dt
+    angles = plants.angles
+    top, bottom = (polynomials.evaluate(p[None, :, None, None], angles)[0, :, 0, 0] for p in (numerator, denominator))
+    bottom[bottom == 0] = 1e-17 * np.abs(denominator).sum()  # a pole on the axis
+    loop = plants.response * (top / bottom)
+    difference = 1 + loop
+    stable = plants.stable(difference, bottom)
+    gain, phase_crossover = _gain_margin(loop, angles)
+    phase, gain_crossover, delay = _phase_margin(loop, angles)
 
-    def measure(models: Models) -> np.ndarray:
-        models = Models(models.a, models.b[..., column : column + 1], models.constant, models.first)
-        loop = joined(models.frequency(angles))[:, :, row, 0] * controller[..., 0, 0]
-        static = models.gain()[:, row, 0] * (numerator.sum() / denominator.sum() if at_rest else np.nan)
-        return _crossings(loop, static, angles)
+    def quantity(name: str, values: np.ndarray) -> Quantity:
+        return Quantity(name, values[0], lambda: values[1:])
 
-    draws = ensemble.draws(max(len(angles), memory**2 // 20), everything=True)
-    parts = block_rows(len(draws), len(angles) * draws.a.shape[2], least=100)
-    values = np.concatenate([measure(draws[rows]) for rows in parts], axis=1)
-    gain, phase_crossover, phase, gain_crossover = measure(ensemble.mean)[:, 0]
-    closed = polynomials.stable(_closed_loop(draws, numerator, denominator, row, column))
     return Margins(
-        Quantity("gain margin", gain, lambda: values[0]),
-        Quantity("phase margin in degrees", phase, lambda: values[2]),
-        float(phase_crossover) / ensemble.estimate.dt,
-        float(gain_crossover) / ensemble.estimate.dt,
-        float(closed.mean()),
+        quantity("gain margin", gain),
+        quantity("phase margin in degrees", phase),
+        quantity("delay margin", np.where(stable, delay * dt, 0.0)),
+        quantity("peak sensitivity", np.where(stable, _peak_sensitivity(difference, angles), np.inf)),
+        float(phase_crossover[0]) / dt,
+        float(gain_crossover[0]) / dt,
+        float(stable[1:].mean()),
+        loop[: _PLOTTED + 1].copy(),
     )
 
 
-def _crossings(loop: np.ndarray, static: np.ndarray, angles: np.ndarray) -> np.ndarray:
-    """Gain margin, its angle, phase margin and its angle, (4, batch), of L on `angles` and its value at zero."""
-    size = np.log(np.maximum(np.abs(loop), 1e-300))
-    lead = np.angle(-loop)  # zero on the negative real axis
-    turn = (np.diff(lead) + np.pi) % (2 * np.pi) - np.pi
+def _crossings(loop: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each model and point after which `side` changes, with log(−L) there and its change up to the next point."""
+    model, point = np.nonzero(side[:, 1:] != side[:, :-1])
     with np.errstate(divide="ignore", invalid="ignore"):
-        real_at, unit_at = (-start[:, :-1] / step for start, step in ((lead, turn), (size, np.diff(size))))
-        real_at, unit_at = (np.where((share >= 0) & (share <= 1), share, np.nan) for share in (real_at, unit_at))
-        # L is real at both ends of the axis, where it touches the real line without crossing.
-        ends = np.log(-np.column_stack([static, loop[:, -1].real]))
-    sizes = np.column_stack([size[:, :-1] + real_at * np.diff(size), ends])
-    where = np.column_stack([angles[:-1] + real_at * np.diff(angles), np.tile([0, np.pi], (len(loop), 1))])
-    log_size, phase_crossover = _least(sizes, where)
-    leads = (lead[:, :-1] + unit_at * turn + np.pi) % (2 * np.pi) - np.pi
-    phase, gain_crossover = _least(leads, angles[:-1] + unit_at * np.diff(angles))
-    # A zero of L on the axis, such as Tustin's at the Nyquist frequency, is rounding error and no crossing.
-    none = ~(log_size > -25)
-    gain, phase_crossover = np.where(none, np.inf, np.exp(-log_size)), np.where(none, np.nan, phase_crossover)
-    return np.stack([gain, phase_crossover, np.where(np.isnan(phase), np.inf, np.degrees(phase)), gain_crossover])
+        return model, point, np.log(-loop[model, point]), np.log(loop[model, point + 1] / loop[model, point])
 
 
-def _least(values: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In each row, the finite value nearest to zero and its place; NaN if there is none."""
-    index = np.arange(len(values)), np.where(np.isfinite(values), np.abs(values), np.inf).argmin(axis=1)
-    found = np.isfinite(values[index])
-    return np.where(found, values[index], np.nan), np.where(found, where[index], np.nan)
+def _between(angles: np.ndarray, point: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return angles[point] * (angles[point + 1] / angles[point]) ** share
 
 
-def _closed_loop(models: Models, numerator: np.ndarray, denominator: np.ndarray, row: int, column: int) -> np.ndarray:
-    """The monic matrix polynomial of the closed loop, over the outputs and the driven input."""
-    outputs = models.a.shape[2]
-    p = np.zeros((len(models), max(models.order + 1, models.stop, len(denominator)), outputs + 1, outputs + 1))
-    p[:, : models.order + 1, :-1, :-1] = models.a
-    p[:, models.first : models.stop, :-1, -1] = -models.b[..., column]
-    p[:, : len(numerator), -1, row] = numerator
-    p[:, : len(denominator), -1, -1] = denominator
-    # u in units of y keeps the matrix well scaled.
-    p[:, :, -1] /= np.abs(numerator).max()
-    p[:, :, :, -1] *= np.abs(numerator).max()
-    return np.linalg.pinv(p[:, :1]) @ p
+def _gain_margin(loop: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The factor and its angle, each (models,)."""
+    model, point, start, change = _crossings(loop, loop.imag > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        share = -start.imag / change.imag
+        share[~((share >= 0) & (share <= 1))] = np.nan  # the positive real axis
+        # L is real at both ends of the axis, unless it integrates, and there touches the line without crossing.
+        at_rest = np.abs(loop[:, 0] - loop[:, 1]) < 1e-3 * np.abs(loop[:, 0])
+        ends = np.log(-np.r_[np.where(at_rest, loop[:, 0].real, np.nan), loop[:, -1].real])
+    sizes, every = np.r_[start.real + share * change.real, ends], np.arange(len(loop))
+    where = np.r_[_between(angles, point, share), np.repeat([0, np.pi], len(loop))]
+    sizes[~(np.abs(sizes) < _LOG_RANGE)] = np.nan
+    size, angle = _least(len(loop), np.r_[model, every, every], sizes, where)
+    return np.where(np.isnan(size), np.inf, np.exp(-size)), angle
+
+
+def _phase_margin(loop: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The margin in degrees, its angle, and the delay margin in samples, each (models,)."""
+    model, point, start, change = _crossings(loop, np.abs(loop) > 1)
+    with np.errstate(invalid="ignore"):
+        share = -start.real / change.real
+        lead, where = (start.imag + share * change.imag) % (2 * np.pi), _between(angles, point, share)
+    phase, angle = _least(len(loop), model, np.where(lead > np.pi, lead - 2 * np.pi, lead), where)
+    delay = _least(len(loop), model, lead / where, where)[0]
+    return np.where(np.isnan(phase), np.inf, np.degrees(phase)), angle, np.where(np.isnan(delay), np.inf, delay)
+
+
+def _least(count: int, model: np.ndarray, values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """For each of `count` models, its value nearest to zero and that one's place, (2, count); NaN if it has none."""
+    order = np.argsort(np.abs(values))[: np.count_nonzero(~np.isnan(values))]
+    models, first = np.unique(model[order], return_index=True)
+    result = np.full((2, count), np.nan)
+    result[:, models] = values[order[first]], where[order[first]]
+    return result
+
+
+def _peak_sensitivity(difference: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """1 / min |1 + L|, with the minimum sought on a parabola through the three points around the least."""
+    nearest = np.abs(difference).argmin(axis=1).clip(1, len(angles) - 2)
+    around = nearest[:, None] + np.arange(-1, 2)
+    (x0, x1, x2), (y0, y1, y2) = angles[around].T[..., None], np.take_along_axis(difference, around, 1).T[..., None]
+    x = x0 + (x2 - x0) * np.linspace(0, 1, 41)
+    slope = (y1 - y0) / (x1 - x0)
+    curve = y0 + (x - x0) * (slope + (x - x1) * ((y2 - y1) / (x2 - x1) - slope) / (x2 - x0))
+    return 1 / np.maximum(np.abs(curve).min(axis=1), 1e-300)

@@ -9,21 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from gpsysid import export
-from gpsysid.arguments import channel, fraction, grid, whole_number
+from gpsysid.arguments import fraction, grid, whole_number
 from gpsysid.data import Data
+from gpsysid.errors import OptionError
 from gpsysid.estimate import Equation, Estimate, Share
 from gpsysid.limits import check_values
 from gpsysid.posterior import dynamics, forecasts
+from gpsysid.posterior.answers import Answers
 from gpsysid.posterior.ensemble import Ensemble
 from gpsysid.posterior.history import as_inputs, check_data, make_record
-from gpsysid.posterior.margins import Margins, margins
 from gpsysid.posterior.noise import spectrum
-from gpsysid.posterior.reduction import realizations
 from gpsysid.posterior.responses import FrequencyResponse, Spectrum, TimeResponse
 from gpsysid.posterior.spread import Quantity, check_bounded
-from gpsysid.posterior.summary import gain_table, plain, render
-from gpsysid.posterior.totals import Totals
+from gpsysid.posterior.summary import gain_table, render
 from gpsysid.posterior.validation import Validation, validate
 from gpsysid.saving.save import Savable
 
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Posterior(Totals, Savable):
+class Posterior(Answers, Savable):
     """The fitted model y = c + g∗u + noise with its uncertainty, in the data's units.
 
     Responses put time or frequency first: (points, outputs, inputs), or (points,) for one input and output.
@@ -76,12 +74,12 @@ class Posterior(Totals, Savable):
         return dynamics.transient(self._ensemble, self._length(length), step=True)
 
     def frequency(self, omega: Any = None) -> FrequencyResponse:
-        """The complex response at `omega`, in radians per time unit; by default a logarithmic grid up to π/dt."""
+        """The complex response at `omega`, in radians per time unit; by default up to π/dt, dense at peaks."""
         return dynamics.frequency(self._ensemble, self._omega(omega))
 
     def noise_spectrum(self, omega: Any = None) -> Spectrum:
         """Each output's noise spectrum, (points, outputs). Its average from 0 to π/dt is the noise's variance."""
-        return spectrum(self._ensemble, self._omega(omega))
+        return spectrum(self._ensemble, self._omega(omega, noise=True))
 
     def simulate(self, u: Any, past: Any = None, *, noise: bool = False) -> TimeResponse:
         """The outputs for the inputs `u` alone, offset included, (N, outputs).
@@ -140,53 +138,6 @@ class Posterior(Totals, Savable):
     def settling_time(self, tolerance: float = 0.02) -> Quantity:
         """The time from which the step response stays within the share `tolerance` of its final value."""
         return dynamics.settling_time(self._ensemble, fraction(tolerance, "tolerance", 0.02))
-
-    def margins(
-        self, controller: Any = 1.0, *, input: str | int | None = None, output: str | int | None = None
-    ) -> Margins:
-        """Gain and phase margins, with intervals, of the loop u = C(r − y).
-
-        Args:
-            controller: C as a number, a python-control or SciPy system, or (numerator, denominator) in falling
-                powers of z. A continuous-time system is discretised by Tustin's rule.
-            input: With several inputs, the one that C drives. The other loops stay open.
-            output: With several outputs, the one that C measures.
-        """
-        row, column = channel(output, self.outputs, "output"), channel(input, self.inputs, "input")
-        return margins(self._ensemble, *export.controller_polynomials(controller, self.dt), row, column)
-
-    def to_control(
-        self,
-        order: int | str | None = None,
-        *,
-        keep_delay: bool = True,
-        draws: int | None = None,
-        seed: int | None = None,
-    ) -> Any:
-        """The posterior-mean model, without its offset, as a discrete-time `control.StateSpace`.
-
-        Args:
-            order: None is exact. A number, or "auto" for the least that the uncertainty cannot tell from the exact
-                model, gives a stable reduced model whose `.reduction` says what was lost.
-            keep_delay: Whether a reduced model keeps dead time exactly, in states on top of `order`.
-            draws: Return a list of this many models drawn from the posterior, with `seed`, instead.
-        """
-        parts = realizations(self._ensemble, order, keep_delay, draws, seed)
-        systems = [export.to_control(part, self.dt, self.inputs, self.outputs) for part in parts]
-        return systems[0] if draws is None else systems
-
-    def to_scipy(
-        self,
-        order: int | str | None = None,
-        *,
-        keep_delay: bool = True,
-        draws: int | None = None,
-        seed: int | None = None,
-    ) -> Any:
-        """As `to_control`, but a discrete-time `scipy.signal.StateSpace`."""
-        parts = realizations(self._ensemble, order, keep_delay, draws, seed)
-        systems = [export.to_scipy(part, self.dt, self.inputs, self.outputs) for part in parts]
-        return systems[0] if draws is None else systems
 
     @property
     def offset(self) -> float | np.ndarray:
@@ -282,12 +233,11 @@ class Posterior(Totals, Savable):
             "spectral_radius": ensemble.radius,
             "unstable_share": ensemble.unstable_share,
             "stability": ensemble.describe(),
-            "warnings": [{"category": note.category, "message": note.message} for note in self.warnings],
         }
-        return plain(summary)
+        return self._judged(summary)
 
     def summary(self) -> str:
-        """What was chosen, the hyperparameters, each gain ± its standard deviation, and anything suspect."""
+        """The verdict; each gain with its dead time and time constant; what was chosen; and anything suspect."""
         samples = self.estimate.samples
         records = f" in {len(samples)} records" if len(samples) > 1 else ""
         signals = f"{', '.join(self.inputs)} → {', '.join(self.outputs)}"
@@ -298,11 +248,32 @@ class Posterior(Totals, Savable):
     def __repr__(self) -> str:
         return self.summary()
 
+    @property
+    def _time_base(self) -> float:
+        return self.dt
+
+    def _sampled(self, *, held: bool = False) -> Ensemble:
+        return self._ensemble
+
+    def _static(self) -> Quantity:
+        return dynamics.static(self._ensemble)
+
+    def _whole_step(self) -> tuple[TimeResponse, np.ndarray]:
+        return dynamics.whole_step(self._ensemble), self._ensemble.integrators
+
+    def _step_at(self, dt: float | None, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+        self._ensemble.require_causal("step-response coefficients")
+        every = 1 if dt is None else round(dt / self.dt)
+        if dt is not None and abs(every * self.dt / dt - 1) > 1e-3:
+            raise OptionError(f"dt must be a whole multiple of the model's, {self.dt:g}; got {dt:g}.")
+        step = self.step(every * (count or -(-self._ensemble.length // every)) + 1)
+        return step.time[every::every], step.spread.mean[every::every]
+
     def _length(self, length: int | None) -> int:
         return self._ensemble.length if length is None else whole_number(length, "length")
 
-    def _omega(self, omega: Any) -> np.ndarray:
-        return dynamics.default_omega(self._ensemble) if omega is None else grid(omega, "omega")
+    def _omega(self, omega: Any, *, noise: bool = False) -> np.ndarray:
+        return dynamics.default_omega(self._ensemble, noise) if omega is None else grid(omega, "omega")
 
     def _parameter_labels(self) -> tuple[pd.MultiIndex, np.ndarray]:
         """The coefficients' index, and the signs that turn the regression's θ into a's and b's."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpsysid import plots
+from gpsysid.arguments import fraction, whole_number
 from gpsysid.posterior.spread import Band, Blocks, Quantity, Spread
 
 if TYPE_CHECKING:
@@ -77,13 +78,14 @@ class Response:
             table[name] = np.moveaxis(values, 0, -1).ravel()
         return table
 
-    def curves(self, level: float = 0.95, simultaneous: bool = False) -> plots.Curves:
-        """The plain arrays and labels that `gpsysid.plots` draws."""
+    def curves(self, level: float = 0.95, simultaneous: bool = False, draws: int = 0) -> plots.Curves:
+        """The plain arrays and labels that `gpsysid.plots` draws, with up to `draws` of the posterior's draws."""
         units = self.labels.units()
         shape = (len(self._axis), len(units), len(units[0]))
         mean, lower, upper = (values.reshape(shape) for values in (self.mean, *self.interval(level, simultaneous)))
         band = f"{100 * level:g} % {'simultaneous ' if simultaneous else ''}band"
-        return plots.Curves(self._axis, mean, lower, upper, self.labels.title, units, band)
+        drawn = self.spread.some(draws).reshape(-1, *shape) if whole_number(draws, "draws", 0) else None
+        return plots.Curves(self._axis, mean, lower, upper, self.labels.title, units, band, drawn)
 
     def __repr__(self) -> str:
         span = f"{self._axis_name} {self._axis[0]:.4g} to {self._axis[-1]:.4g}"
@@ -115,9 +117,20 @@ class TimeResponse(Response):
 
         return Quantity("peak", _extreme(self.spread.mean[None])[0], draws)
 
-    def plot(self, ax: Any = None, *, level: float = 0.95, simultaneous: bool = False) -> Any:
-        """Draw the mean and band, a panel a channel, and return the Axes (an array of them for several)."""
-        return plots.time_plot(self.curves(level, simultaneous), ax, self._measured)
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        level: float = 0.95,
+        simultaneous: bool = False,
+        draws: int = 0,
+        time_unit: str | None = None,
+    ) -> Any:
+        """Draw the mean, the band and `draws` draws, a panel a channel. Returns the Axes, or an array of them.
+
+        `time_unit`, such as "s", names the data's own on the axis.
+        """
+        return plots.time_plot(self.curves(level, simultaneous, draws), ax, self._measured, plots.Units(time_unit))
 
 
 class OmegaResponse(Response):
@@ -130,13 +143,32 @@ class OmegaResponse(Response):
         """In radians per time unit, (points,)."""
         return self._axis
 
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        level: float = 0.95,
+        simultaneous: bool = False,
+        draws: int = 0,
+        time_unit: str | None = None,
+        hertz: bool = False,
+        decibels: bool = False,
+    ) -> Any:
+        """Draw the mean, the band and `draws` draws: of a complex response, as a Bode plot. Returns the Axes.
+
+        Args:
+            time_unit: The name of the data's own, such as "s", for the axis.
+            hertz: Show cycles per time unit, which are hertz if that is the second.
+            decibels: Show a magnitude or a power in decibels.
+        """
+        return self._draw(ax, plots.Units(time_unit, hertz, decibels), level, simultaneous, draws)
+
+    def _draw(self, ax: Any, units: plots.Units, *band: Any) -> Any:
+        return plots.magnitude_plot(self.curves(*band), ax, units, power=not isinstance(self, Magnitude))
+
 
 class Spectrum(OmegaResponse):
     """A curve over frequency that is never negative."""
-
-    def plot(self, ax: Any = None, *, level: float = 0.95, simultaneous: bool = False) -> Any:
-        """Draw the mean and band on logarithmic axes, and return the Axes (an array of them for several)."""
-        return plots.magnitude_plot(self.curves(level, simultaneous), ax)
 
     def _band(self, level: float, simultaneous: bool) -> Band:
         lower, upper = super()._band(level, simultaneous)
@@ -200,9 +232,14 @@ class FrequencyResponse(OmegaResponse):
         spread = Spread(mean, lambda: (mean[rows] + np.angle(turned) for rows, turned in self._turned()))
         return Phase(self.omega, spread, replace(self.labels, title="Phase", unit="{input} → {output}"), self._along)
 
-    def plot(self, ax: Any = None, *, level: float = 0.95, simultaneous: bool = False) -> Any:
-        """Draw the Bode plot, magnitude above phase for each output, and return the array of Axes."""
-        return plots.bode_plot(self.magnitude.curves(level, simultaneous), self.phase.curves(level, simultaneous), ax)
+    def plot_nyquist(self, ax: Any = None, *, level: float = 0.95, draws: int = 0) -> Any:
+        """Draw G in the complex plane, in the region that holds each of its points with probability `level`."""
+        level, draws, order = fraction(level, "level", 0.95), whole_number(draws, "draws", 0), np.argsort(self.omega)
+        sample = _whole(self.spread.some(max(draws, 400)))[:, order]
+        return plots.nyquist_plot(self._mean[order], sample, self.labels.units(), ax, level, draws)
+
+    def _draw(self, ax: Any, units: plots.Units, *band: Any) -> Any:
+        return plots.bode_plot(self.magnitude.curves(*band), self.phase.curves(*band), ax, units)
 
     @cached_property
     def _along(self) -> Spread:
@@ -239,9 +276,8 @@ class Magnitude(_Polar, Spectrum):
 class Phase(_Polar):
     """The angle of G(ω) in radians. Where the complex band encloses zero, this band is the whole circle."""
 
-    def plot(self, ax: Any = None, *, level: float = 0.95, simultaneous: bool = False) -> Any:
-        """Draw the mean and band in degrees, and return the Axes (an array of them for several)."""
-        return plots.phase_plot(self.curves(level, simultaneous), ax)
+    def _draw(self, ax: Any, units: plots.Units, *band: Any) -> Any:
+        return plots.phase_plot(self.curves(*band), ax, units)
 
     def _band(self, level: float, simultaneous: bool) -> Band:
         lower, upper = super()._band(level, simultaneous)

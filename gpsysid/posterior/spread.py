@@ -79,6 +79,10 @@ class Spread:
             yield slice(start, start + block.shape[1]), block
             start += block.shape[1]
 
+    def some(self, count: int) -> np.ndarray:
+        """Up to `count` whole draws, without noise, (draws, points, ...). They are spread over a sampler's chains."""
+        return np.concatenate([block[:: max(len(block) // count, 1)][:count].copy() for _, block in self.blocks()], 1)
+
     def interval(self, level: float, simultaneous: bool = False) -> Band:
         """The central band of probability `level`: at each point, or for each channel's whole curve at once."""
         level = fraction(level, "level", 0.95)
@@ -195,7 +199,8 @@ class Quantity:
             return f"{self.name}: {texts[0]}"
         places = [str(list(place)) for place in np.ndindex(self._shape)]
         if self._names is not None:
-            places = [f" from {source} to {output}" for output in self._names[0] for source in self._names[1]]
+            sources = [f" from {name} to" for name in self._names[1]] or [" of"]
+            places = [f"{source} {output}" for output in self._names[0] for source in sources]
         return "\n".join(f"{self.name}{place}: {text}" for place, text in zip(places, texts, strict=True))
 
 

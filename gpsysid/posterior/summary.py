@@ -43,6 +43,12 @@ def plus_minus(mean: float | None, std: float | None) -> str:
     return f"{mean:.{min(max(digits, 3), 8)}g} ± {float(f'{std:.2g}'):g}"
 
 
+def interval_text(values: Mapping[str, float], factor: float = 1.0, unit: str = "") -> str:
+    """A signed mean and its 95 % limits, from an entry of a `gain_table`."""
+    mean, lower, upper = (_rounded(factor * values[key]) for key in ("mean", "lower", "upper"))
+    return f"{'+' * (values['mean'] > 0)}{mean}{unit} (95 %: {lower} to {upper})"
+
+
 def paragraphs(rows: Sequence[tuple[str, str]]) -> list[str]:
     """Indented lines of topics and their wrapped text, in two columns."""
     width = max(len(topic) for topic, _ in rows) + 4
@@ -60,7 +66,7 @@ def paragraphs(rows: Sequence[tuple[str, str]]) -> list[str]:
 
 def render(summary: Mapping[str, Any], heading: str) -> str:
     """The text of a `to_dict()` summary. Topics that it lacks are left out."""
-    lines = [heading]
+    lines = [heading, "", verdict_text(summary["verdict"]), *_matrix(summary)]
     for name, part in summary["equations"].items():
         lines += ["", f"Output {name}", *paragraphs(topics(part, len(summary.get("samples", ())) > 1))]
     if summary.get("stability"):
@@ -70,14 +76,63 @@ def render(summary: Mapping[str, Any], heading: str) -> str:
     return "\n".join(lines)
 
 
+def channel_texts(part: Mapping[str, Any], name: str) -> tuple[str, str, str]:
+    """The gain or slope, the dead time and the time constant from the input `name`, in one output's part."""
+    gain, dynamics = (part["gain"] or part.get("slope") or {}).get(name), part["dynamics"][name]
+    text = plus_minus(gain["mean"], gain["std"]) if gain else "none: it does not settle"
+    text += " †" * (name in part.get("silent_inputs", ())) + " *" * (name in part["doubts"])
+    delay, lag = ("–" if dynamics[key] is None else _rounded(dynamics[key]) for key in ("dead_time", "time_constant"))
+    return text, delay, lag
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
+
+
+def _matrix(summary: Mapping[str, Any]) -> list[str]:
+    """Rows for each input and a column for each output, in blocks that fit the width; slopes apart from gains."""
+    lines = []
+    for kind in ("gain", "slope"):
+        labels = [""] + [
+            text for u in summary["inputs"] for text in (f"{kind} from {u}", "  dead time", "  time constant")
+        ]
+        columns = [
+            [output] + [text for name in summary["inputs"] for text in channel_texts(part, name)]
+            for output, part in summary["equations"].items()
+            if bool(part.get("slope")) == (kind == "slope")
+        ]
+        while columns:
+            rows = _beside([" "] * len(labels), labels, gap=1)
+            rows = _beside(rows, columns.pop(0))
+            while columns and len((wider := _beside(rows, columns[0]))[0]) <= _WIDTH:
+                rows, columns = wider, columns[1:]
+            lines += ["", *(row.rstrip() for row in rows)]
+    return [*lines, f"  Gains are ± one sd, and times in the data's unit. {footnotes(summary)}".rstrip()]
+
+
+def footnotes(summary: Mapping[str, Any]) -> str:
+    """What the marks of `channel_texts` mean, for those that are used."""
+    notes = {"doubts": "* see the verdict", "silent_inputs": "† no detectable effect"}
+    return "; ".join(
+        note for key, note in notes.items() if any(part.get(key) for part in summary["equations"].values())
+    )
+
+
+def verdict_text(sentences: Sequence[str]) -> str:
+    """The summary's second paragraph."""
+    lines = [textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="    ") for text in sentences]
+    return "\n".join(["Verdict", *lines])
+
+
+def _beside(rows: Sequence[str], column: Sequence[str], gap: int = 3) -> list[str]:
+    width = max(map(len, column))
+    return [row + " " * gap + text.ljust(width) for row, text in zip(rows, column, strict=True)]
+
+
 def topics(part: Mapping[str, Any], several_records: bool) -> list[tuple[str, str]]:
     """One output's part of a summary as (topic, text) rows."""
     silent = part.get("silent_inputs", ())
     rows = list(part.get("choices", {}).items())
-    for kind in ("gain", "slope"):
-        for name, gain in (part.get(kind) or {}).items():
-            remark = " (no detectable effect)" if name in silent else ""
-            rows.append((f"{kind} from {name}", plus_minus(gain["mean"], gain["std"]) + remark))
     if silent:
         rows.append(("silent inputs", ", ".join(silent)))
     numbers = {

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any
 
@@ -13,18 +14,24 @@ import numpy as np
 from gpsysid import plots
 from gpsysid.data import Data
 from gpsysid.errors import DataError, GpsysidWarning, UnstableWarning, warn
-from gpsysid.posterior import forecasts
-from gpsysid.posterior.agreement import LEVEL, Agreement
+from gpsysid.posterior import forecasts, noise
+from gpsysid.posterior.agreement import LEVEL, Agreement, figure_rows, percent
+from gpsysid.posterior.change import Change, discrete_change
+from gpsysid.posterior.dynamics import joined
 from gpsysid.posterior.ensemble import Ensemble
-from gpsysid.posterior.history import make_record
+from gpsysid.posterior.history import Record, make_record
 from gpsysid.posterior.models import noise_filters, whitened
 from gpsysid.posterior.responses import TimeResponse
+from gpsysid.posterior.running import run
 from gpsysid.posterior.summary import paragraphs, plain
 
 _CORRELATION_LAGS = 25
 
 #: Points of fit that a start-up error must cost before the user is told of it.
 _START_UP_COST = 2.0
+
+#: Samples that set an integrator's level. Their square sets the level and slope of two.
+_START_SAMPLES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +63,28 @@ def validate(ensemble: Ensemble, data: Data, horizon: int | None, past: Any) -> 
         horizon = 1
         notes.append(f"{ensemble.instability} Its simulation diverges, so this scores one-step prediction instead.")
         warn(notes[-1], UnstableWarning)
+    record = make_record(estimate, data.u, past)
+    if ensemble.integrators.any() and not isinstance(past, Data):
+        record = _started(ensemble, record, data.y)
+
+    def measured(ahead: int) -> Record:
+        found = make_record(estimate, data.u, past, data.y, ahead)
+        return replace(found, starts=record.starts, description=record.description)
+
     if horizon is None:
-        record = make_record(estimate, data.u, past)
         response = forecasts.simulation(ensemble, record, noisy=True, measured=data.y)
     else:
-        record = make_record(estimate, data.u, past, data.y, horizon)
-        response = forecasts.prediction(ensemble, record, horizon, data.y)
+        response = forecasts.prediction(ensemble, measured(horizon), horizon, data.y)
 
-    predictor = whitened(ensemble.mean, noise_filters(estimate.equations))
+    predictor, stepped = whitened(ensemble.mean, noise_filters(estimate.equations)), measured(1)
     reach = max(predictor.stop - 1, predictor.order)
-    one_step = forecasts.prediction(ensemble, make_record(estimate, data.u, past, data.y, 1), 1, data.y)
-    residuals = data.y - one_step.spread.mean
+    residuals = data.y - forecasts.prediction(ensemble, stepped, 1, data.y).spread.mean
+    if stepped.missing is not None:  # where a bridged input may be off by more than the noise, the error is its own
+        doubt = noise.missing_input_std(ensemble, stepped)
+        doubt = np.abs(np.diff(doubt, axis=0, prepend=0.0)) if ensemble.integrators.any() else doubt
+        bridged = doubt > np.sqrt([one.noise_variance for one in estimate.equations])
+        if bridged.mean() < 0.9:
+            residuals[bridged] = np.nan
     # A residual is an innovation only if everything that its prediction needs was measured.
     gaps = np.r_[0, np.isnan(data.y).any(axis=1).cumsum()]
     touched = gaps[:-1] > gaps[np.maximum(np.arange(len(data)) - predictor.order, 0)]
@@ -78,7 +96,20 @@ def validate(ensemble: Ensemble, data: Data, horizon: int | None, past: Any) -> 
         if note := _start_up_note(data, response.spread.mean, start, record.description):
             notes.append(note)
             warn(note, GpsysidWarning)
-    return Validation(data, response, horizon, record.description, residuals, tuple(notes))
+    change = partial(discrete_change, ensemble, stepped, residuals)
+    return Validation(data, response, horizon, record.description, residuals, tuple(notes), change)
+
+
+def _started(ensemble: Ensemble, record: Record, y: np.ndarray) -> Record:
+    """`record` with each integrator's state set so that its simulation starts at the first measured outputs `y`."""
+    errors, starts = y - joined(run(ensemble.mean, record))[0], list(record.starts)
+    for k, count in enumerate(ensemble.integrators):
+        seen = np.flatnonzero(~np.isnan(errors[:, k]))
+        if count and len(seen) >= count:
+            seen = seen[: int(np.clip(len(seen) // 20, count, _START_SAMPLES**count))]
+            line = np.polyfit(seen + record.skip, errors[seen, k], count - 1)
+            starts[k] = starts[k] + np.polyval(line, np.arange(-count, 0))
+    return replace(record, starts=tuple(starts), description=f"{record.description}, and outputs as first measured")
 
 
 def _start_up_note(data: Data, modelled: np.ndarray, start: int, assumed: str) -> str:
@@ -118,8 +149,9 @@ class Validation(Agreement):
         past: str,
         residuals: np.ndarray,
         notes: tuple[str, ...],
+        change: Callable[[], Change],
     ) -> None:
-        super().__init__(data.y, response)
+        super().__init__(data.y, response, data.inputs, change)
         self._data = data
         self._outputs = response.labels.outputs
         self.horizon = horizon
@@ -135,21 +167,22 @@ class Validation(Agreement):
     @cached_property
     def autocorrelation(self) -> Correlation:
         """Of the residuals, from lag 0. Values outside the bounds mean that the noise model misses something."""
-        e, lags = _standardized(self.residuals), np.arange(self._lags + 1)
-        values = np.stack([_lagged(column, column, lags) for column in e.T], axis=1)
-        return Correlation(lags, values, np.broadcast_to(self._bound(), values.shape))
+        lags = np.arange(self._lags + 1)
+        values, bound = np.stack([_correlation(e, e, lags) for e in self.residuals.T], axis=2)
+        return Correlation(lags, values, bound)
 
     @cached_property
     def cross_correlation(self) -> Correlation:
         """Of e(t) with u(t − lag). Outside the bounds at positive lags: missed dynamics. At negative ones: feedback."""
-        e, u, lags = _standardized(self.residuals), _standardized(self._data.u), np.arange(-self._lags, self._lags + 1)
-        values = np.array([[_lagged(error, signal, lags) for signal in u.T] for error in e.T]).transpose(2, 0, 1)
+        data, lags = self._data, np.arange(-self._lags, self._lags + 1)
+        u = data.u if data.excluded is None else np.where(data.excluded[:, None], np.nan, data.u)
+        pairs = np.array([[_correlation(e, signal, lags) for signal in u.T] for e in self.residuals.T])
+        values, bound = pairs.transpose(2, 3, 0, 1)
         # Bartlett's formula: coloured residuals and inputs correlate more by chance. The taper keeps it positive.
         own = self.autocorrelation
-        inputs = np.stack([_lagged(signal, signal, own.lags[1:]) for signal in u.T], axis=1)
+        inputs = np.stack([_correlation(signal, signal, own.lags[1:])[0] for signal in u.T], axis=1)
         tapered = own.values[1:] * (1 - own.lags[1:, None] / len(own.lags))
-        bound = self._bound()[:, None] * np.sqrt(np.maximum(1 + 2 * tapered.T @ inputs, 0))
-        return Correlation(lags, values, np.broadcast_to(bound, values.shape))
+        return Correlation(lags, values, bound * np.sqrt(np.maximum(1 + 2 * tapered.T @ inputs, 0)))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain values that `json.dumps` takes."""
@@ -164,32 +197,32 @@ class Validation(Agreement):
             for k, (name, figures) in enumerate(self._figures().items())
         }
         head = {"kind": self.kind, "horizon": self.horizon, "samples": len(self._data), "past": self.past}
-        return plain(head | {"correlation_lags": self._lags, "outputs": outputs, "notes": self.notes})
+        return plain(
+            head | {"changed": self.changed, "correlation_lags": self._lags, "outputs": outputs, "notes": self.notes}
+        )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Any = None, *, time_unit: str | None = None) -> Any:
         """Draw model, measurements and residual correlations. Returns the Axes, (outputs, 2 + inputs)."""
         own, cross = self.autocorrelation, self.cross_correlation
         hidden = np.full((self._lags + 1, len(self._outputs)), np.nan)  # lag 0 is always 1, and the rest mirrors
         values = np.dstack([np.concatenate([hidden, own.values[1:]]), cross.values])
-        bound = np.dstack([np.broadcast_to(own.bound[0], values.shape[:2]), cross.bound])
-        units = [["Residual autocorrelation", *(f"Correlation with {u}" for u in self._data.inputs)]] * len(
+        bound = np.dstack([np.concatenate([own.bound[:0:-1], own.bound]), cross.bound])
+        units = [["Residual\nautocorrelation", *(f"Correlation with\n{u}" for u in self._data.inputs)]] * len(
             self._outputs
         )
         correlations = plots.Curves(cross.lags, values, -bound, bound, "", units, "95 % bounds")
-        titles = [f"{self.response.labels.title}: fit {_percent(fit)}" for fit in np.atleast_1d(self.fit)]
-        return plots.validation_plot(self.response.curves(LEVEL), self._data.y, titles, correlations, ax)
+        titles = [f"{self.response.labels.title}: fit {percent(fit)}" for fit in np.atleast_1d(self.fit)]
+        return plots.validation_plot(
+            self.response.curves(LEVEL), self._data.y, titles, correlations, ax, plots.Units(time_unit)
+        )
 
     def __repr__(self) -> str:
         lines = [f"Validation by {self.kind} on {len(self._data):,} samples; before them, {self.past}"]
         for name, part in self.to_dict()["outputs"].items():
             counts = {"autocorrelation": part["autocorrelation_outside"]}
             counts |= {f"correlation with {u}": count for u, count in part["cross_correlation_outside"].items()}
-            rows = [("fit", _percent(part["fit"]))]
+            rows = figure_rows(part)
             if part["rmse"] is not None:
-                rows += [
-                    ("rms error", f"{part['rmse']:.4g}"),
-                    ("inside the 95 % band", _percent(100 * part["coverage"])),
-                ]
                 rows += [(topic, f"{n} of {self._lags} lags outside the 95 % bounds") for topic, n in counts.items()]
             lines += ["", f"Output {name}", *paragraphs(rows)]
         return "\n".join(lines + ["\n" + textwrap.fill(note, 100) for note in self.notes])
@@ -198,25 +231,27 @@ class Validation(Agreement):
     def _lags(self) -> int:
         return min(_CORRELATION_LAGS, len(self._data) // 4)
 
-    def _bound(self) -> np.ndarray:
-        return NormalDist().inv_cdf((1 + LEVEL) / 2) / np.sqrt(np.maximum((~np.isnan(self.residuals)).sum(axis=0), 1))
+
+def _correlation(x: np.ndarray, z: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """The correlation of x(t) with z(t − lag) over the pairs that were measured, and its 95 % bound, (2, lags).
+
+    It is 0 where a signal is constant or there is no pair.
+    """
+    pairs = _lagged(1.0 - np.isnan(x), 1.0 - np.isnan(z), lags)
+    count = np.maximum(pairs, 1) * len(x) / (len(x) - np.abs(lags))  # N, if nothing is missing
+    bound = NormalDist().inv_cdf((1 + LEVEL) / 2) / np.sqrt(count)
+    return np.array([_lagged(_standardized(x), _standardized(z), lags) / count, bound])
 
 
-def _standardized(signals: np.ndarray) -> np.ndarray:
-    """Columns centred and scaled so that their lagged products are correlations; zero where missing or constant."""
-    result = np.zeros(signals.shape, order="F")
-    for target, column in zip(result.T, signals.T, strict=True):
-        seen = ~np.isnan(column)
-        if seen.any() and np.ptp(column[seen]) > 0:
-            centred = column[seen] - column[seen].mean(dtype=float)
-            target[seen] = centred / np.linalg.norm(centred)
+def _standardized(signal: np.ndarray) -> np.ndarray:
+    """With mean 0 and variance 1; zero where it is missing or constant."""
+    seen, result = ~np.isnan(signal), np.zeros(len(signal))
+    if seen.any() and np.ptp(signal[seen]) > 0:
+        centred = signal[seen] - signal[seen].mean(dtype=float)
+        result[seen] = centred / centred.std()
     return result
 
 
 def _lagged(x: np.ndarray, z: np.ndarray, lags: np.ndarray) -> np.ndarray:
     """Σ_t x(t) z(t − lag) at each lag."""
     return np.array([x[lag:] @ z[: len(z) - lag] if lag >= 0 else x[:lag] @ z[-lag:] for lag in lags])
-
-
-def _percent(value: float | None) -> str:
-    return "undefined (the output is constant or missing)" if value is None or np.isnan(value) else f"{value:.1f} %"

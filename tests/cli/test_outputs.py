@@ -107,3 +107,12 @@ def test_an_unstable_model_still_gets_its_outputs(log, run, monkeypatch):
     assert result.stderr.count("scores one-step prediction instead") == 1
     assert all(words in Page("r.html").text for words in ("does not settle", "scores one-step prediction instead"))
     assert set(pd.read_csv("r.csv").response) == {"magnitude", "phase"}
+
+
+def test_the_report_and_the_summary_lead_with_a_poor_fit(log, run, monkeypatch):
+    monkeypatch.setattr(models, "learn_discrete", lambda *arguments: Posterior(arx([], [1e-3, -1e-3], spread=1e-3)))
+    result = run(f"{FIT} --holdout 0.5 --report r.html")
+    for text in (Page("r.html").text, result.stdout):
+        words = " ".join(text.split())
+        assert words.index("Do not trust its simulations") < words.index("cannot be told from zero") < words.index("±")
+        assert "not scored" not in words

@@ -128,3 +128,22 @@ def test_the_volume_allows_for_a_tail_below_the_noise():
         volume = fit_continuous(t, y, input=bolus).gain()
         errors.append((volume.mean - g.sum() * 0.01) / volume.std)
     assert np.mean(np.abs(errors) < 1.96) >= 0.8
+
+
+def test_the_answers_are_those_of_the_continuous_plant():
+    rng, pulse = np.random.default_rng(0), lambda t: 1.0 * (t < 12)
+    t = np.sort(rng.uniform(0, 40, 120))
+    y = 2 * (np.exp(-(t - 14).clip(0) / 4) - np.exp(-(t - 2).clip(0) / 4)) + 0.01 * rng.standard_normal(120)
+    post = fit_continuous(t, y, input=pulse, start=0, delay=2.0, kernel="ss", initial="zero")
+    model = post.process_model()
+    assert model.kind == "fopdt" and post.modes().empty
+    found = [model.gain.mean, model.time_constant.mean, model.dead_time.mean, post.dead_time().mean]
+    np.testing.assert_allclose(found, [2, 4, 2, 2], rtol=0.03)
+    s, pid = 1j * np.geomspace(0.01, 10, 2000), post.tune_pid()
+    plant = 2 * np.exp(-2 * s) / (4 * s + 1)
+    true = np.abs(1 / (1 + pid.to_control()(s) * plant)).max()
+    assert 1.5 < true < 1.61 and post.margins(pid).sensitivity.mean == pytest.approx(true, rel=0.02)
+    np.testing.assert_allclose(post.to_control(1)(s[:1400]), plant[:1400], atol=0.04)
+    np.testing.assert_allclose(post.step_coefficients(2, dt=3.0)["y", "u"], 2 - 2 * np.exp([-0.25, -1]), atol=0.03)
+    check = post.validate(t, 1.2 * y + 0.5, input=pulse)
+    np.testing.assert_allclose([check.shift.mean, check.gain_change.mean], [0.5, 0.2], atol=0.01)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import signal
 
 from gpsysid.estimate import Belief, Equation, Estimate, Term
 
@@ -60,6 +61,28 @@ def arx(a, b, *, delay=1, spread=0.01, constant=0.0, **options):
     terms = [Term("input", 0, delay, len(b))] + [Term("output", 0, 1, len(a))] * bool(len(a))
     mean = np.r_[b, np.negative(a), constant]
     return estimate([equation(terms, mean, spread * np.eye(len(mean)), **options)])
+
+
+def integrating(model, count=1):
+    """`model` as that of its outputs' differences, taken `count` times."""
+    return replace(model, equations=tuple(replace(one, start=np.zeros(count)) for one in model.equations))
+
+
+def measured_steps(steps, *, noise=1e-3, seed=0, dt=0.5):
+    """The posterior of least squares under a white input, for true `steps` from lag 0, (lags, outputs, inputs)."""
+    steps, rng = np.asarray(steps, dtype=float), np.random.default_rng(seed)
+    g = np.diff(steps.reshape(*steps.shape, *[1] * (3 - steps.ndim)), axis=0, prepend=0.0)
+    terms = [Term("input", k, 0, len(g)) for k in range(g.shape[2])]
+    means = [np.append((row + noise * rng.standard_normal(row.shape)).T, 0.0) for row in g.swapaxes(0, 1)]
+    fitted = [replace(equation(terms, mean, noise * np.eye(len(mean))), degrees_of_freedom=len(mean)) for mean in means]
+    return estimate(fitted, dt=dt)
+
+
+def step_of(numerator, denominator, dead_time=0.0, lags=200, dt=0.5):
+    """The step response of a continuous-time system with distinct poles, by partial fractions."""
+    residues, poles, _ = signal.residue(numerator, np.append(denominator, 0.0))
+    t = np.arange(lags) * dt - dead_time
+    return (np.exp(t.clip(0)[:, None] * poles) @ residues).real * (t > 0)
 
 
 def with_belief(model, output=0, **changes):

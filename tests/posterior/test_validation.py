@@ -3,7 +3,8 @@ import warnings
 
 import numpy as np
 import pytest
-from posterior.hand_built import arx, loop, random_estimate
+from posterior.hand_built import arx, integrating, loop, random_estimate
+from scipy import signal
 
 from gpsysid.data import Data
 from gpsysid.errors import DataError, GpsysidWarning, UnstableWarning
@@ -91,3 +92,54 @@ def test_residuals_of_a_real_fit_are_the_plants_innovations():
     result = fit(train, model="arx", kernel="dc", lags=12, delay=1, noise="white").validate(test, 1, past=train)
     assert np.std(result.residuals - e[400:]) < 0.6 * np.std(e)
     np.testing.assert_allclose(result.coverage, 0.95, atol=0.05)
+
+
+@pytest.mark.parametrize("a", [[], [-0.8]])
+@pytest.mark.parametrize(("shift", "change"), [(0.0, 0.0), (3.0, 0.0), (0.0, 0.4), (-2.0, -0.3)])
+def test_a_shift_and_a_change_of_gain_are_told_apart(a, shift, change):
+    model = arx(a, [1.0, 0.5], spread=1e-3)
+    data, post = measure(model, 700, level=1.0)[0], Posterior(model)
+    response = post.simulate(data.u, "estimate").mean - post.gain().mean  # about the training mean, which is 1
+    moved = Data(data.u, data.y[:, 0] + shift + change * response, dt=0.5)
+    result = post.validate(moved[100:], past=data[:100])
+    for found, true, most in ((result.shift, shift, 0.06), (result.gain_change, change, 0.01)):
+        assert abs(found.mean - true) < 3 * found.std < 3 * most
+    assert result.changed == bool(shift or change)
+    part = result.to_dict()["outputs"]["y1"]
+    assert (part["shifted"], part["changed_gains"]) == (bool(shift), ["u"] * bool(change))
+    assert ("more than chance" in str(result)) == result.changed
+    assert change or result.fit_without_shift > 85
+
+
+def test_the_intervals_of_a_change_allow_for_coloured_noise_and_for_the_models_own_error():
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(40):
+        u, post = np.repeat(rng.normal(1, 1, 30), 20), Posterior(arx([], [rng.normal(1, 0.03)], spread=0.03))
+        y = np.r_[1, u[:-1]] + rng.normal(0, 0.03) + signal.lfilter([0.05], [1, -0.9], rng.standard_normal(600))
+        result = post.validate(Data(u, y, dt=0.5), past="estimate")
+        scores.append([result.shift.mean / result.shift.std, result.gain_change.mean / result.gain_change.std])
+    np.testing.assert_allclose(np.sqrt(np.mean(np.square(scores), axis=0)), 1, atol=0.3)
+
+
+@pytest.mark.parametrize(("count", "drift"), [(1, 0.0), (2, 0.3)])
+def test_an_integrator_without_a_past_starts_from_the_first_outputs(count, drift):
+    u = np.sin(np.arange(400) / 10)
+    y = 50 + drift * np.arange(400) + signal.lfilter([0, 0.1], np.poly([1] * count), u)
+    y[:3] = np.nan
+    result = Posterior(integrating(arx([], [0.1], spread=1e-8), count)).validate(Data(u, y, dt=0.5))
+    assert result.fit == pytest.approx(100, abs=1e-4)
+    assert "first measured" in result.past
+
+
+def test_missing_inputs_and_excluded_rows_leave_the_correlations_clean():
+    model = arx([], [1.0, 0.5], spread=1e-4)
+    data, e = measure(model)
+    u = data.u.copy()
+    u[200:260:3], u[700:720] = np.nan, 1e3
+    result = Posterior(model).validate(Data(u, data.y, dt=0.5).exclude(slice(700, 723)))
+    kept = ~np.isnan(result.residuals)
+    assert 0.9 < kept.mean() < 0.97
+    np.testing.assert_allclose(result.residuals[kept], e[kept], atol=1e-9)
+    for found in (result.autocorrelation, result.cross_correlation):
+        assert np.isfinite(found.values).all() and found.outside.max() <= 4
+    assert 0.5 < np.std(result.cross_correlation.values / result.cross_correlation.bound * 1.96) < 1.5
