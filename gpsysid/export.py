@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -87,7 +88,9 @@ class Realization:
         """The continuous-time system that gives this one under a held input. No pole may be real and below 0."""
         order, inputs = self.b.shape
         whole = np.block([[self.a, self.b], [np.zeros((inputs, order)), np.eye(inputs)]])
-        rates = linalg.logm(whole).real[:order] / dt
+        with warnings.catch_warnings():  # SciPy warns of an error of 1e-13
+            warnings.filterwarnings("ignore", "logm result may be inaccurate")
+            rates = linalg.logm(whole).real[:order] / dt
         return Realization(rates[:, :order], rates[:, order:], self.c, self.d)
 
 
@@ -107,13 +110,13 @@ def delay_lines(delays: Sequence[int]) -> Realization:
     return _side_by_side([_chain(delay, 0.0) for delay in delays])
 
 
-def accumulators(counts: Sequence[int]) -> Realization:
-    """Each signal through 1 / (1 − q⁻¹), its number of times."""
+def accumulators(counts: Sequence[int], *, delayed: bool) -> Realization:
+    """Each signal through 1 / (1 − q⁻¹), its number of times. If none is 0, they can be `delayed` a sample for free."""
     systems = []
     for count in counts:
         chain = _chain(count, 1.0)
-        advance = np.linalg.matrix_power(chain.a, count)
-        systems.append(Realization(chain.a, chain.b, chain.c @ advance, np.eye(1)))
+        advance = np.linalg.matrix_power(chain.a, count - delayed)
+        systems.append(Realization(chain.a, chain.b, chain.c @ advance, np.eye(1) * (not delayed)))
     return _side_by_side(systems)
 
 

@@ -132,7 +132,7 @@ def test_auto_keeps_a_weak_mode_that_is_known_and_drops_a_strong_one_that_is_not
 def test_integrators_survive_reduction_in_either_time_base(count):
     post = Posterior(integrating(measured_steps(step_of([0.1], [3, 1], 2.0, 80), noise=1e-6), count))
     step, plant = post.step(150), post.to_control("auto")
-    assert plant.reduction.order == 1 + count
+    assert (plant.reduction.order, plant.reduction.dead_time) == (1 + count, 2.0)
     assert plant.reduction.gain.item() == pytest.approx(post.slope().mean, rel=1e-3)
     for system in (plant, post.to_control(continuous=True)):
         found = control.step_response(system, step.time).outputs

@@ -22,9 +22,6 @@ from gpsysid.posterior.loop import Plants
 #: The share of the posterior that must meet the limit.
 _SHARE = 0.95
 
-#: The derivative's filter has the time constant T_d over this.
-FILTER_RATIO = 10.0
-
 #: The least Tᵢ / T_d. Below it the error's integral is small only because the error rings about zero.
 _TIME_RATIO = 2.0
 
@@ -34,12 +31,13 @@ _SCANNED = 20
 
 @dataclass(frozen=True)
 class PID:
-    """C(s) = K (1 + 1 / (Tᵢs) + T_d s / (1 + T_d s / 10)), for the loop u = C(r − y).
+    """C(s) = K (1 + 1 / (Tᵢs) + T_d s / (1 + T_f s)), for the loop u = C(r − y).
 
     Attributes:
         gain: K, in the input's unit per the output's. It has the plant's sign.
         integral_time: Tᵢ, in time units.
         derivative_time: T_d; 0 for a PI controller.
+        filter_time: T_f.
         max_sensitivity: The limit on the peak sensitivity, which 95 % of the posterior meets.
         dt: The sampling time that it was tuned for, under Tustin's rule; 0 in continuous time.
     """
@@ -47,6 +45,7 @@ class PID:
     gain: float
     integral_time: float
     derivative_time: float
+    filter_time: float
     max_sensitivity: float
     dt: float
 
@@ -54,7 +53,7 @@ class PID:
         """A `control.TransferFunction` in the posterior's own time base, or with `continuous` C(s) itself."""
         import control
 
-        reset, lag = self.integral_time, self.derivative_time / FILTER_RATIO
+        reset, lag = self.integral_time, self.filter_time
         numerator = self.gain * np.array([reset * (lag + self.derivative_time), reset + lag, 1.0])
         system = control.tf(numerator, [reset * lag, reset, 0.0])
         if continuous or not self.dt:
@@ -62,15 +61,18 @@ class PID:
         return control.tf(*export.controller_polynomials(system, self.dt), self.dt)
 
     def __repr__(self) -> str:
-        derivative = f", derivative time {self.derivative_time:.4g}" if self.derivative_time else ""
+        derivative = f", derivative time {self.derivative_time:.4g}, filtered by {self.filter_time:.4g}"
+        derivative *= self.derivative_time > 0
         return (
             f"{'PID' if derivative else 'PI'}: gain {self.gain:.4g}, integral time {self.integral_time:.4g}{derivative}"
             f"\npeak sensitivity at most {self.max_sensitivity:g} for {100 * _SHARE:g} % of the posterior"
         )
 
 
-def tune(ensemble: Ensemble, limit: float, derivative: bool, row: int, column: int) -> tuple[float, float, float]:
-    """K, Tᵢ and T_d, in time units, for the loop from output `row` to input `column`."""
+def tune(
+    ensemble: Ensemble, limit: float, derivative: bool, row: int, column: int
+) -> tuple[float, float, float, float]:
+    """K, Tᵢ, T_d and T_f, in time units, for the loop from output `row` to input `column`."""
     ensemble.require_causal("controller")
     plants = Plants.of(ensemble, row, column)
     # The characteristic polynomial at z = 1 is kᵢ det A(1) G(1), which a stable loop has positive.
@@ -90,7 +92,7 @@ def tune(ensemble: Ensemble, limit: float, derivative: bool, row: int, column: i
             + ("." if derivative else ', or use kind="pid".')
         )
     (gain, derivative_time), dt = settings.tolist(), ensemble.estimate.dt
-    return float(signs[0]) * gain, dt * gain / integral_gain, dt * derivative_time
+    return float(signs[0]) * gain, dt * gain / integral_gain, dt * derivative_time, dt * _filter_time(derivative_time)
 
 
 def _refine(plants: Plants, settings: np.ndarray, limit: float) -> tuple[np.ndarray, float]:
@@ -130,10 +132,15 @@ def _refine(plants: Plants, settings: np.ndarray, limit: float) -> tuple[np.ndar
     return settings, allowed(draws, settings)
 
 
+def _filter_time(derivative_time: float) -> float:
+    """In samples: a tenth of T_d, but at least the half below which Tustin's rule makes the derivative ring."""
+    return max(derivative_time / 10, 0.5) if derivative_time else 0.0
+
+
 def _lead(angles: np.ndarray, derivative_time: float) -> np.ndarray:
     """C / K without its integral action, at the s that Tustin's rule gives each angle."""
-    term = derivative_time * 2j * np.tan(angles / 2)
-    return 1 + term / (1 + term / FILTER_RATIO)
+    s = 2j * np.tan(angles / 2)
+    return 1 + derivative_time * s / (1 + _filter_time(derivative_time) * s)
 
 
 def _integral_gains(plants: Plants, settings: np.ndarray, limit: float) -> np.ndarray:
@@ -167,9 +174,9 @@ def _relevant(plants: Plants, spacing: float, derivative_time: float) -> np.ndar
 def _scan(plants: Plants, limit: float, derivative: bool, length: int) -> np.ndarray | None:
     """(K, T_d) at the best point of a coarse grid; None if no point is allowed."""
     size = np.abs(plants.response[0, plants.angles > 0.1 / length])
-    lowest, highest = 0.003 / size.max(), 2 / max(size.min(), 1e-7 * size.max())
+    lowest, highest = 0.003 / size.max(), 4 / max(size.min(), 1e-12 * size.max())
     best, start = 0.0, None
-    for time in np.geomspace(0.3, max(length / 5, 3), round(math.log(length)) + 2) if derivative else [0.0]:
+    for time in np.geomspace(0.05, max(length / 5, 3), round(math.log(length)) + 3) if derivative else [0.0]:
         met, coarse = False, plants.take(slice(None), _relevant(plants, 0.25, time))
         for gain in np.exp(np.arange(math.log(lowest), math.log(highest), 0.35)):
             allowed = np.partition(_integral_gains(coarse, np.array([gain, time]), limit), 1)[1]
@@ -178,4 +185,10 @@ def _scan(plants: Plants, limit: float, derivative: bool, length: int) -> np.nda
             if met and not allowed:
                 break
             met = allowed > 0
+        else:
+            if met:
+                raise OptionError(
+                    "The output responds within the input's own sample, so in this model nothing limits the gain. "
+                    "A real controller acts a sample later: fit again with the output shifted one sample later."
+                )
     return start

@@ -109,6 +109,7 @@ def _dead_time(fitted: Projection, theta: np.ndarray) -> np.ndarray:
     if curve.sampled:  # a jump between two samples could be anywhere there, and counts from the earlier
         sudden = fitted.form.unit(np.floor(delay)[:, None] + 1, theta)[:, 0] > 0.98
         delay = np.where(sudden, np.floor(delay), delay)
+        delay = np.where(np.abs(delay - delay.round()) < 0.005, delay.round(), delay)  # the search's tolerance
     # A response within the input's own sample fits a dead time of down to −1 sample, which counts as none.
     return curve.tick * (delay if curve.earliest < -1.5 else np.maximum(delay, 0.0))
 

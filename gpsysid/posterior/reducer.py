@@ -154,7 +154,7 @@ class Reducer:
         weighted = (states * widths * np.linalg.norm(1 / self.deviation, axis=1)).reshape(len(states), -1)
         vectors = np.linalg.eigh((weighted @ weighted.conj().T).real)[1][:, ::-1]
         a, c = vectors.T @ balanced.a @ vectors, balanced.c @ vectors
-        most, least = min(most, len(a)), 0 if self.ensemble.integrators.any() else 1
+        most, least = min(most, len(a)), 0 if self.ensemble.integrators.all() else 1
         for k in range(least, most + 1) if order is None else [most]:
             yield a[:k, :k] if self.pade is None else _with_logarithm(a[:k, :k]), c[:, :k]
 
@@ -170,8 +170,9 @@ class Reducer:
                 columns.append(fit(like.columns[k].direct, np.array([like.columns[k].delay])))
                 continue
             delays = np.unique(np.round(onset + 1 - np.geomspace(1, onset + 1 - zeros, 24))).astype(int)
-            best = fit(False, delays)
-            if not best.within and onset > (1 if len(a) else 0):  # without dead time, the order alone counts the states
+            free = onset > 0 and bool(self.ensemble.integrators.all())  # the integrator holds the direct term's sample
+            best = fit(True, delays[delays > 0]) if free else fit(False, delays)
+            if not (free or best.within) and onset > 1:  # without dead time, the order alone counts the states
                 other = fit(True, delays[delays > 0])
                 best = other if other.within or other.cost < best.cost / _STATE_WORTH else best
             columns.append(best)
@@ -209,7 +210,8 @@ class Reducer:
         peaks = [np.linalg.norm(fft.rfft(g, size, axis=0), axis=2).max(axis=0) for g in (error, exact)]
         rows, columns, rate = self.output_scale[:, None], self.input_scale, dt ** -counts[:, None].astype(float)
         system = Realization(system.a, system.b * columns, system.c * rows, system.d * self.scale)
-        whole = export.accumulators(counts.tolist()).after(system)
+        delayed = bool(counts.all()) and all(one.direct for one in reduced.columns)
+        whole, delays = export.accumulators(counts.tolist(), delayed=delayed).after(system), delays - delayed
         if self.pade is None:
             lines = export.delay_lines(delays.tolist())
         else:

@@ -13,7 +13,7 @@ GOOD, FAIR = 75.0, 40.0
 _REASONS = {
     "UnstableWarning": "the record does not show where the response ends",
     "ExcitationWarning": "the input does not excite enough of the plant",
-    "FeedbackWarning": "the loop was closed, which can bias it",
+    "FeedbackWarning": "the loop was closed, so it is only as good as the setpoint or dither that moved it",
     "NoResponseWarning": "no response was detected",
     "SamplerWarning": "the sampler has not converged",
 }
@@ -70,7 +70,8 @@ def distrusted(summary: Mapping[str, Any]) -> Iterator[str]:
             reasons.setdefault(", and ".join(found), []).append(name)
         kind = "slope" if part.get("slope") else "gain"
         for reason, names in reasons.items():
-            yield f"Do not trust the {kind} from {_listed(names)} to {output}: {reason}."
+            verb = "Take care with" if reason == _REASONS["FeedbackWarning"] else "Do not trust"
+            yield f"{verb} the {kind} from {_listed(names)} to {output}: {reason}."
 
 
 def _listed(names: Sequence[str]) -> str:

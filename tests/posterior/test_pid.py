@@ -41,7 +41,7 @@ def test_the_limit_holds_for_95_per_cent_of_the_posterior():
     for controller in (pi, pid.to_control(), pid.to_control(continuous=True)):
         assert 0.95 <= np.mean(post.margins(controller).sensitivity.draws <= 1.4) < 0.975
     s = 0.3j
-    shape = 1 + 1 / (pid.integral_time * s) + pid.derivative_time * s / (1 + pid.derivative_time * s / 10)
+    shape = 1 + 1 / (pid.integral_time * s) + pid.derivative_time * s / (1 + pid.filter_time * s)
     assert pid.to_control(continuous=True)(s) == pytest.approx(pid.gain * shape)
 
 
@@ -54,10 +54,18 @@ def test_an_unstable_plant_and_a_double_integrator_are_stabilised():
         mass.tune_pid()
 
 
+def test_derivative_action_never_costs_load_rejection():
+    post = Posterior(arx([-0.8], [1.0], spread=1e-3))
+    pi, pid = post.tune_pid(), post.tune_pid(kind="pid")
+    assert pid.gain / pid.integral_time > 0.99 * pi.gain / pi.integral_time
+
+
 def test_what_cannot_be_tuned_is_refused():
     post = Posterior(arx([], [0.01], spread=0.01))
     with pytest.raises(DataError, match="sign"):
         post.tune_pid()
+    with pytest.raises(OptionError, match="nothing limits the gain"):
+        Posterior(arx([-0.5], [1.0], delay=0)).tune_pid()
     for options in ({"max_sensitivity": 1.0}, {"max_sensitivity": np.nan}, {"kind": "pd"}):
         with pytest.raises(OptionError, match=next(iter(options))):
             post.tune_pid(**options)
