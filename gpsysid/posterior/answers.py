@@ -57,7 +57,9 @@ class Answers(Totals, ABC):
     @cached_property
     def _processes(self) -> Processes:
         step, integrators = self._whole_step()
-        return Processes(step, self._time_base, integrators)
+        shares = [one.shares if self._time_base else () for one in self.estimate.equations]
+        rounded = [sum(one.weight for one in each if one.family == "rational") for each in shares]
+        return Processes(step, self._time_base, integrators, np.array(rounded))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_processes"}  # it holds closures

@@ -124,11 +124,11 @@ def _lags(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Processes:
     """The process models of every channel of the `step` response, each fitted when first asked for.
 
-    `dt` is 0 in continuous time, and `integrators` has each output's number of them.
+    `dt` is 0 in continuous time, `integrators` has each output's number of them, and `rounded` its weight of low-order members.
     """
 
-    def __init__(self, step: TimeResponse, dt: float, integrators: np.ndarray) -> None:
-        self._step, self._integrators, self._curves = step, integrators, curves(step, dt)
+    def __init__(self, step: TimeResponse, dt: float, integrators: np.ndarray, rounded: np.ndarray) -> None:
+        self._step, self._integrators, self._curves = step, integrators, curves(step, dt, rounded)
         self._names = step.labels.outputs, step.labels.inputs
         self._fits: dict[tuple[str, int, int], Projection] = {}
 

@@ -20,8 +20,10 @@ from gpsysid.posterior.responses import TimeResponse
 _POINTS = 40
 
 #: White error added to Σ, as a share of each point's deviation: the posterior's covariance is singular.
-_FLOOR = 0.1
-_UNSEEN = 1.0
+_FLOOR = 0.3
+
+#: The most by which a rounded dead time is taken to be off, in its own deviations. Further off, the data objects.
+_ROUNDING = 2.0
 
 #: The gain in −2 log likelihood that one more parameter must bring: χ² with one degree of freedom, at 98.5 %.
 SIGNIFICANT = 6.0
@@ -38,6 +40,7 @@ class Curve:
         earliest: The least dead time that a fit may have.
         onset: The position of the first point that is clearly under way.
         sampled: Whether `tick` is the time between samples.
+        rounded: The share of the posterior that favours dead times on a grid of one sample.
     """
 
     times: np.ndarray
@@ -48,6 +51,7 @@ class Curve:
     tick: float
     size: float
     sampled: bool
+    rounded: float
 
     def until(self, points: int) -> Curve:
         """The first `points` points."""
@@ -64,7 +68,7 @@ class Curve:
         """The deviation to add before the onset. A posterior may hold at 0 a start that lies under the noise."""
         variance = self._covariance.diagonal()
         least = variance[self.onset :].min()
-        return _UNSEEN * np.sqrt(least) * (variance < _FLOOR**2 * least)
+        return np.sqrt(least) * (variance < 0.01 * least)
 
     @cached_property
     def transient(self) -> np.ndarray:
@@ -80,7 +84,7 @@ class Curve:
         return values, vectors / self.transient[:, None]
 
 
-def curves(step: TimeResponse, dt: float) -> list[list[Curve | None]]:
+def curves(step: TimeResponse, dt: float, rounded: np.ndarray) -> list[list[Curve | None]]:
     """Each output's `Curve` for each input; None where the band never leaves zero. `dt` is 0 in continuous time."""
     mean, std, time = step.spread.mean, step.spread.std, step.time
     clear = np.abs(mean) > 2.5 * std + 1e-9 * np.abs(mean).max(axis=0)
@@ -99,7 +103,7 @@ def curves(step: TimeResponse, dt: float) -> list[list[Curve | None]]:
         size = float(np.abs(mean[points, row, column]).max())
         values, draws = mean[points, row, column] / size, np.hstack(parts[row, column]) / size
         result[row][column] = Curve(
-            time[points] / tick, values, draws, (time[0] - dt) / tick, onset, tick, size, dt > 0
+            time[points] / tick, values, draws, (time[0] - dt) / tick, onset, tick, size, dt > 0, rounded[row]
         )
     return result
 
@@ -141,14 +145,31 @@ class Projection:
         weights, targets = vectors / np.sqrt(values + self.discrepancy**2), curve.draws[1::2]
         targets = targets[:: -(-len(targets) // 1000)]
         # Where the form misses, the parameters depend on how its error is weighed, and the intervals must show that.
-        deviation = np.hypot(curve.unseen, self.discrepancy * curve.transient)
-        targets = targets + deviation * np.random.default_rng(0).standard_normal(targets.shape)
+        deviation, rng = np.hypot(curve.unseen, self.discrepancy * curve.transient), np.random.default_rng(0)
+        targets = targets + deviation * rng.standard_normal(targets.shape)
 
         def whiten(errors: np.ndarray, _: np.ndarray) -> np.ndarray:
             return (errors.reshape(-1, len(weights)) @ weights).reshape(errors.shape)
 
         starts = np.tile(self.theta, (len(targets), 1))
-        return descend(self.form, curve.times, targets, starts, curve.earliest, whiten, 0.01)[0]
+        theta = descend(self.form, curve.times, targets, starts, curve.earliest, whiten, 0.01)[0]
+        return _unrounded(theta, curve.rounded, np.array([-np.inf, curve.earliest, *self.form.lowest]), rng)
+
+
+def _unrounded(theta: np.ndarray, share: float, lowest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws with the error of a rounded dead time added to a `share` of them, and the other parameters in step.
+
+    A low-order model starts on a whole lag, and pays in evidence for the coefficient that would carry part of a sample.
+    So it rounds the dead time for as long as the data allows, and its own covariance knows nothing of that.
+    """
+    centred = theta - theta.mean(axis=0)
+    variance = float(np.mean(centred[:, 1] ** 2))
+    if not variance:
+        return theta
+    errors = (
+        min(12**-0.5, _ROUNDING * variance**0.5) * rng.standard_normal(len(theta)) * (rng.random(len(theta)) < share)
+    )
+    return np.maximum(theta + np.outer(errors, centred[:, 1] @ centred / len(theta) / variance), lowest)
 
 
 def project(form: Form, curve: Curve) -> Projection:
