@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 #: The shortest time constant, in samples. A shorter one has settled by the next sample, and cannot be told from it.
 _SHORTEST = 1e-3
@@ -64,9 +65,9 @@ def _parabola(t: np.ndarray, lag: np.ndarray) -> np.ndarray:
     return t**2 / 2 - lag * _ramp(t, lag)
 
 
-def _onset(t: np.ndarray, scale: np.ndarray, power: np.ndarray) -> np.ndarray:
-    """A rise that starts as t^power, as that of a plant with `power` more poles than zeros does."""
-    return -np.expm1(-np.exp(np.clip(power * np.log(np.maximum(t, 1e-300) / scale), -50.0, 4.0)))
+def _onset(t: np.ndarray, scale: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Of `order` equal lags that add up to `scale`. It starts as t^order, which need not be a whole number."""
+    return special.gammainc(order, order * t / scale)
 
 
 def _second_order_starts(scales: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ def _lag_starts(scales: np.ndarray) -> np.ndarray:
 
 
 def _onset_starts(scales: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.tile(scales, 3), np.repeat([1.0, 2.0, 3.0], len(scales))])
+    return np.column_stack([np.tile(scales, 3), np.repeat([1.0, 2.0, 4.0], len(scales))])
 
 
 FIRST_ORDER = Form(_first_order, _lag_starts, (_SHORTEST,))

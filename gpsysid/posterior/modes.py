@@ -6,7 +6,6 @@ a response that is cut off while it still rings, since z⁻ⁿ = 1 there and the
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,8 +21,8 @@ from gpsysid.posterior.spread import block_rows
 if TYPE_CHECKING:
     import pandas as pd
 
-#: A pair of poles with more damping has no resonance peak, and is not counted as a mode.
-_MOST_DAMPING = math.sqrt(0.5)
+#: A pair of poles with more damping has next to no peak. It is no mode, and may only stand in for several lags.
+_MOST_DAMPING = 0.5
 
 _MOST_POLES = 60
 

@@ -22,8 +22,8 @@ from gpsysid.posterior.loop import Plants
 #: The share of the posterior that must meet the limit.
 _SHARE = 0.95
 
-#: The least Tᵢ / T_d. Below it the error's integral is small only because the error rings about zero.
-_TIME_RATIO = 2.0
+#: The least Tᵢ / T_d. Below it the error rings about zero: its integral falls, but that of its magnitude grows.
+_TIME_RATIO = 3.0
 
 #: Draws in the scan that starts the search.
 _SCANNED = 20

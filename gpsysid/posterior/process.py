@@ -124,7 +124,7 @@ def _lags(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Processes:
     """The process models of every channel of the `step` response, each fitted when first asked for.
 
-    `dt` is 0 in continuous time, `integrators` has each output's number of them, and `rounded` its weight of low-order members.
+    `dt` is 0 in continuous time. Each output has its number of `integrators`, and `rounded`: its low-order weight.
     """
 
     def __init__(self, step: TimeResponse, dt: float, integrators: np.ndarray, rounded: np.ndarray) -> None:
@@ -141,7 +141,7 @@ class Processes:
         output, source, count = self._names[0][row], self._names[1][column], int(self._integrators[row])
         if not self.responds(row, column):
             raise DataError(
-                f"{output} shows no detectable response to {source}, so it has no process model. "
+                f"The step response of {output} to {source} cannot be told from zero, so it has no process model. "
                 "Repeat the experiment with a larger or longer input."
             )
         if count and kind not in (None, "integrating"):
@@ -200,6 +200,8 @@ class Processes:
         fitted = self._fit(self._best(row, column), row, column)
         curve = fitted.curve
         points = len(curve.times) - curve.onset
+        if fitted.form is forms.SECOND_ORDER:  # a higher order starts earlier than the second that mimics it
+            fitted = min(fitted, project(forms.ONSET, curve), key=lambda one: one.cost)
         while not fitted.within_uncertainty:
             points = points * 3 // 5
             if points <= _FEWEST_POINTS:

@@ -87,7 +87,7 @@ class Curve:
 def curves(step: TimeResponse, dt: float, rounded: np.ndarray) -> list[list[Curve | None]]:
     """Each output's `Curve` for each input; None where the band never leaves zero. `dt` is 0 in continuous time."""
     mean, std, time = step.spread.mean, step.spread.std, step.time
-    clear = np.abs(mean) > 2.5 * std + 1e-9 * np.abs(mean).max(axis=0)
+    clear = np.abs(mean) > 3 * std + 1e-9 * np.abs(mean).max(axis=0)
     chosen = {}
     for row, column in np.argwhere(clear.any(axis=0)).tolist():
         chosen[row, column] = _choose(time, mean[:, row, column], std[:, row, column], clear[:, row, column])
@@ -151,7 +151,11 @@ class Projection:
         def whiten(errors: np.ndarray, _: np.ndarray) -> np.ndarray:
             return (errors.reshape(-1, len(weights)) @ weights).reshape(errors.shape)
 
-        starts = np.tile(self.theta, (len(targets), 1))
+        # Where the response is weak, a draw's best fit may be far from the mean's.
+        grid = np.vstack([self.theta, _grid(self.form, curve)])
+        gains, explained = _best_gains(self.form.unit(curve.times, grid) @ weights, targets @ weights)
+        best = explained.argmax(axis=1)
+        starts = np.column_stack([gains[np.arange(len(best)), best], grid[best, 1:]])
         theta = descend(self.form, curve.times, targets, starts, curve.earliest, whiten, 0.01)[0]
         return _unrounded(theta, curve.rounded, np.array([-np.inf, curve.earliest, *self.form.lowest]), rng)
 
@@ -186,7 +190,9 @@ def project(form: Form, curve: Curve) -> Projection:
         )
         return theta, costs + np.log(variances / values).sum(axis=1)
 
-    starts = _starts(form, curve, vectors / np.sqrt(values + 0.01**2))
+    starts, weights = _grid(form, curve), vectors / np.sqrt(values + 0.01**2)
+    starts[:, 0], explained = _best_gains(form.unit(curve.times, starts) @ weights, curve.mean @ weights)
+    starts = starts[np.argsort(-explained)[:6]]
     theta, costs = fit(starts, np.full(len(starts), 0.01))
     # The cost has a kink wherever the dead time passes a sample, so the search starts on both sides.
     starts = np.tile(theta[costs.argmin()], (3, 1))
@@ -205,18 +211,19 @@ def jump(curve: Curve) -> Projection:
     return Projection(FIRST_ORDER, curve.until(curve.onset + 1), theta, 0.0, 0.0, True)
 
 
-def _starts(form: Form, curve: Curve, weights: np.ndarray) -> np.ndarray:
-    """The few best of a grid over the dead time and the form's own parameters, each with its best gain."""
+def _grid(form: Form, curve: Curve) -> np.ndarray:
+    """Parameters with a gain of 1, over dead times near the onset and the form's own starts, (k, parameters)."""
     times, size = curve.times, np.abs(curve.mean)
     before = max(times[curve.onset] - 1, curve.earliest)
     tenth, most = (times[np.argmax(size >= share * size.max())] for share in (0.1, 0.6))
     rise = max(most - before, 0.2)
-    delays = np.maximum([before, before - 0.1 * rise, before - 0.4 * rise, max(tenth - 1, before)], curve.earliest)
+    delays = np.maximum([before, before - 0.1 * rise, before - 0.4 * rise, tenth - 1], curve.earliest)
     own = form.starts(rise * np.geomspace(0.1, 4, 16))
-    theta = np.column_stack(
-        [np.ones(len(own) * len(delays)), np.repeat(delays, len(own)), np.tile(own, (len(delays), 1))]
-    )
-    units, target = form.unit(times, theta) @ weights, curve.mean @ weights
-    along = units @ target
-    theta[:, 0] = along / np.maximum(np.square(units).sum(axis=1), 1e-300)
-    return theta[np.argsort(-np.round(theta[:, 0] * along, 2), kind="stable")[:6]]
+    return np.vstack([np.column_stack([np.ones(len(own)), np.full(len(own), delay), own]) for delay in delays])
+
+
+def _best_gains(units: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `targets`, (..., points), each of `units`' least-squares gain and the squares that it explains."""
+    along = targets @ units.T
+    gains = along / np.maximum(np.square(units).sum(axis=1), 1e-300)
+    return gains, gains * along

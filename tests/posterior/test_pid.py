@@ -37,7 +37,7 @@ def test_the_limit_holds_for_95_per_cent_of_the_posterior():
     post = Posterior(measured_steps(step_of([2], [24, 11, 1], 3.0, 120), noise=2e-3))
     pi, pid = post.tune_pid(1.4), post.tune_pid(1.4, "pid")
     assert pid.gain / pid.integral_time > 1.3 * pi.gain / pi.integral_time
-    assert pid.integral_time >= 1.999 * pid.derivative_time > 0
+    assert pid.integral_time >= 2.999 * pid.derivative_time > 0
     for controller in (pi, pid.to_control(), pid.to_control(continuous=True)):
         assert 0.95 <= np.mean(post.margins(controller).sensitivity.draws <= 1.4) < 0.975
     s = 0.3j

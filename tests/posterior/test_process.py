@@ -124,7 +124,7 @@ def test_step_coefficients_end_once_they_have_settled():
 def test_what_has_no_process_model_is_refused():
     silent = Posterior(arx([], [0.001, -0.001]))
     assert np.isnan(silent.dead_time().mean) and np.isnan(silent.dead_time().interval()).all()
-    with pytest.raises(DataError, match="no detectable response"):
+    with pytest.raises(DataError, match="cannot be told from zero"):
         silent.process_model()
     with pytest.raises(UnstableError, match="no process model"):
         Posterior(arx([-1.1], [1.0])).process_model()
