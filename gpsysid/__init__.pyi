@@ -24,7 +24,7 @@ from .errors import UnstableError as UnstableError
 from .errors import UnstableWarning as UnstableWarning
 from .fitting.fit import fit as fit
 from .fitting.mse import mean_square_error as mean_square_error
-from .fitting.oracle import Oracle as Oracle
+from .inference.oracle import Oracle as Oracle
 from .loading.load import load as load
 from .many.fit_many import fit_many as fit_many
 from .many.fits import Fits as Fits

@@ -11,6 +11,7 @@ n counts the plant's integrators, and is mostly 0.
 from __future__ import annotations
 
 import math
+import zlib
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -93,6 +94,8 @@ class Equation:
         held_out_fit: As for a `Share`, of the average.
         disturbance: Variance of the slow disturbance and misfit that a new record has beyond v, in y's unit squared.
         drift: By how much that variance grows in each sample after the last measurement.
+        before: Under initial="estimate", the steady inputs that best stand for the first training record's past,
+            (inputs,). Empty if there are none.
         start: The n outputs before the first training record, oldest first. Its length is the number of integrators.
     """
 
@@ -113,6 +116,7 @@ class Equation:
     held_out_fit: float = math.nan
     disturbance: float = 0.0
     drift: float = 0.0
+    before: np.ndarray = field(default_factory=lambda: np.zeros(0))
     start: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
@@ -136,6 +140,7 @@ class Estimate:
         samples: Length of each training record.
         input_mean: Mean of each training input, (inputs,).
         noise_correlation: Correlation of e between outputs, (outputs, outputs).
+        opening: `checksum` of the first training record's inputs, by which a simulation knows that record; or −1.
     """
 
     equations: tuple[Equation, ...]
@@ -146,3 +151,9 @@ class Estimate:
     input_mean: np.ndarray
     noise_correlation: np.ndarray
     findings: tuple[Finding, ...] = ()
+    opening: int = -1
+
+
+def checksum(u: np.ndarray) -> int:
+    """Of the first rows of a record's inputs, (N, inputs)."""
+    return zlib.crc32(np.nan_to_num(u[:64], nan=np.inf).astype("<f8").tobytes())

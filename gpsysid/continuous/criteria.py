@@ -13,9 +13,9 @@ from gpsysid.continuous.model import Model
 from gpsysid.continuous.options import ContinuousOracle
 from gpsysid.continuous.tuning import Tuned, relocation
 from gpsysid.errors import DataError
-from gpsysid.fitting import criteria
-from gpsysid.fitting.folds import criterion_for
-from gpsysid.fitting.search import polish, search
+from gpsysid.inference import criteria
+from gpsysid.inference.folds import criterion_for
+from gpsysid.inference.search import polish, search
 from gpsysid.numerics.statistics import Products
 
 

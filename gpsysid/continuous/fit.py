@@ -21,7 +21,7 @@ from gpsysid.data import as_signal
 from gpsysid.errors import DataError, OptionError
 from gpsysid.estimate import Finding
 from gpsysid.fitting.fit import announce
-from gpsysid.fitting.options import held_for
+from gpsysid.inference.options import held_for
 from gpsysid.limits import check_coefficients
 from gpsysid.numerics.threads import calm_threads
 

@@ -12,8 +12,8 @@ from gpytorch.kernels import Kernel
 from gpsysid.arguments import choice, for_each_input, is_number, refuse_unknown
 from gpsysid.continuous.inputs import as_lags, as_start, as_times
 from gpsysid.errors import OptionError
-from gpsysid.fitting.options import CRITERIA, parse_fixed
-from gpsysid.fitting.oracle import Oracle
+from gpsysid.inference.options import CRITERIA, parse_fixed
+from gpsysid.inference.oracle import Oracle
 from gpsysid.kernels import NAMED, SplineKernel
 
 Function = Callable[[np.ndarray], Any]

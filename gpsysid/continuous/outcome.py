@@ -19,7 +19,7 @@ from gpsysid.continuous.selection import Selection
 from gpsysid.continuous.tuning import Tuned, parts, relocation
 from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief
-from gpsysid.fitting.averaging import quadrature
+from gpsysid.inference.laplace import quadrature
 from gpsysid.model.belief import Mixture, conditional, extended
 from gpsysid.model.objective import Evaluation, Objective
 from gpsysid.model.prior import EXACT, SEARCH

@@ -15,8 +15,8 @@ from scipy.special import expit, softmax
 from gpsysid.continuous.dead_time import Profile
 from gpsysid.continuous.model import Model
 from gpsysid.continuous.tuning import Tuned, tune
-from gpsysid.fitting.averaging import log_volume
-from gpsysid.fitting.starts import rescale
+from gpsysid.inference.laplace import log_volume
+from gpsysid.inference.starts import rescale
 from gpsysid.kernels.plateau import PlateauKernel
 
 #: SS can follow any shape and a plateau cannot, so SS keeps the rest of the weight whatever the evidence.

@@ -14,7 +14,7 @@ from gpsysid.continuous.model import Model
 from gpsysid.continuous.noise import Noise
 from gpsysid.continuous.plateau import Plateau, plateau
 from gpsysid.continuous.tuning import MOST_NODES, Refined, Tuned, refine, tune
-from gpsysid.fitting.search import LOOSE, TIGHT
+from gpsysid.inference.search import LOOSE, TIGHT
 
 #: What a dead time, coloured noise or an impulse response's offset must gain in −2 log p: odds of 20 to 1.
 MARGIN = 6.0

@@ -16,9 +16,9 @@ from gpsysid.continuous.mesh import Mesh
 from gpsysid.continuous.model import Model
 from gpsysid.continuous.prior import LagPrior
 from gpsysid.errors import DataError, OptionError
-from gpsysid.fitting.averaging import laplace_axes
-from gpsysid.fitting.search import LOOSE, NO_COVARIANCE, Effort, curvature, polish, search
-from gpsysid.fitting.starts import peaks, rescale
+from gpsysid.inference.laplace import laplace_axes
+from gpsysid.inference.search import LOOSE, NO_COVARIANCE, Effort, curvature, polish, search
+from gpsysid.inference.starts import peaks, rescale
 from gpsysid.model.objective import Evaluation, Objective
 from gpsysid.model.prior import SEARCH
 from gpsysid.numerics.descent import Descent

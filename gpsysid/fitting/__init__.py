@@ -1,1 +1,1 @@
-"""Empirical Bayes: tuning the hyperparameters and choosing the structure."""
+"""`fit`: the families' members, their weights, and the record of their average."""

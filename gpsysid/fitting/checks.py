@@ -3,110 +3,82 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
-from gpsysid.estimate import Belief, Finding
-from gpsysid.fitting.candidate import Candidate, Structure
-from gpsysid.fitting.contest import divide, own_polynomial, pole_radius
-from gpsysid.fitting.residuals import WINDOW, Coefficients
+from gpsysid.diagnosis.feedback import Loop
+from gpsysid.estimate import Equation, Finding
+from gpsysid.fitting.confounding import Doubt
+from gpsysid.inference.options import Options
+from gpsysid.model.design import Design
 from gpsysid.model.regression import Regression
-from gpsysid.numerics.autoregression import burg
+from gpsysid.numerics.autoregression import divide
+from gpsysid.posterior.models import spans
 
-#: The chance that the test finds feedback in an open loop.
-_FALSE_FEEDBACK = 1e-4
+#: An input has no detectable effect only if its band rules out this share of the output's standard deviation.
+_SMALL = 0.5
 
-#: Squared correlations that sum to less bias nothing, and a long record finds as much in a plant's nonlinearity.
-_WEAKEST = 0.005
+#: A loop has no outside signal if the output explains all but this share of what is new in the input.
+_OUTSIDE = 0.02
 
-#: Later inputs that each innovation is tested against.
-_LEADS = 12
-
-
-def innovations(candidate: Candidate) -> list[np.ndarray]:
-    """Each record's whitened residuals at the posterior mean, (N,), on the rows that `residuals.WINDOW` allows."""
-    solution, regression = candidate.evaluation.solution, candidate.regression
-    mean = Coefficients.at(solution.mean.cpu().numpy()[:, None], solution.statistics)
-    return [regression.innovations(one[:, 0]) for one in mean.residuals(regression)]
+#: The samples of an input whose spectrum is read.
+_WINDOW = 50_000
 
 
-def fed_back(candidate: Candidate) -> list[int]:
-    """The inputs that react to the output: its noise correlates with what is new in their later samples."""
-    if candidate.regression.initial == "periodic":  # an input that repeats exactly does not follow the noise
-        return []
-    regression, errors, found = candidate.regression, innovations(candidate), []
-    signals = regression.signals
-    rows = sum(map(len, errors))
-    noise = burg([one[:, None] for one in errors], min(10, rows // 20), math.log(rows))
-    errors = [np.nan_to_num(noise.whiten(one)) for one in errors]
-    for channel in range(len(signals.inputs)):
-        inputs = [
-            signals.values(k, "input", channel)[: len(one)] - signals.means["input"][k, channel]
-            for k, one in enumerate(errors)
-        ]
-        colour = burg([one[:, None] for one in inputs], min(30, rows // 10), 2.0)
-        # An input that follows from its own past, as a sine or a sweep does, has nothing new that could be feedback.
-        if colour.swell > 1e6:
-            continue
-        sums, squares = np.zeros(_LEADS), np.zeros(_LEADS)
-        for error, values in zip(errors, inputs, strict=True):
-            later = np.concatenate([colour.whiten(values)[1:], np.zeros(_LEADS)])
-            sums += np.correlate(later, error)
-            squares += np.correlate(later**2, error**2)  # a variance that holds for steps and bursts too
-        scores = sums**2 / np.maximum(squares, 1e-300)
-        chance = min(special.chdtrc(_LEADS, scores.sum()), _LEADS * special.chdtrc(1, scores.max()))
-        if 2 * len(signals.inputs) * chance < _FALSE_FEEDBACK and scores.sum() > _WEAKEST * rows:
-            found.append(channel)
-    return found
+def bounded(silent: Sequence[int], doubts: Sequence[Doubt], equation: Equation, design: Design) -> tuple[int, ...]:
+    """Those of the `silent` inputs whose effect the record also shows to be small."""
+    signals, found = design.signals, []
+    for term, span in spans(equation):
+        if term.kind == "input" and term.channel in silent and not any(term.channel in one.channels for one in doubts):
+            steps = equation.belief.root[span][: max(signals.lengths) // 10 + 1].cumsum(axis=0)
+            variance = float(np.einsum("ij,ij->i", steps, steps).max()) * signals.variance("input", term.channel)
+            if signals.variance("input", term.channel) and variance < _SMALL**2 * signals.level(
+                "output", design.output
+            ):
+                found.append(term.channel)
+    return tuple(found)
 
 
-def feedback(regression: Regression, channels: list[int], handled: bool) -> Finding:
-    names = " and ".join(regression.signals.inputs[channel] for channel in channels)
-    remedy = (
-        "An ARX model from lag 1 on is fitted, which is right if the loop has a setpoint or dither that varies."
-        if handled
-        else 'With these options the estimate can be biased, even in sign. Use model="arx" with delay=1 or more.'
-    )
-    output = regression.signals.outputs[regression.output]
-    return Finding("FeedbackWarning", f"There is feedback from {output} to {names}: the loop was closed. {remedy}")
-
-
-def runaway(regression: Regression) -> Finding:
-    return Finding(
-        "UnstableWarning",
-        f"The plant behind {regression.signals.outputs[regression.output]} seems to integrate or to be unstable: no "
-        "stable model simulates the record, and the best predictor has a pole on or outside the unit circle. Do not "
-        'trust the gain or a simulation. Use model="arx" to predict, or for an integrator fit the '
-        "differences of the output.",
-    )
-
-
-def findings(structure: Structure, belief: Belief, silent: tuple[int, ...]) -> list[Finding]:
-    """The warnings that the fitted response calls for. `belief` is over θ."""
-    regression, signals, lags_given = structure.regression, structure.regression.signals, structure.options.lags
-    output, found = signals.outputs[regression.output], []
+def findings(
+    equation: Equation, design: Design, options: Options, loops: Sequence[Loop], silent: Sequence[int]
+) -> list[Finding]:
+    """The warnings that the record and the fitted response call for."""
+    signals = design.signals
+    output, found = signals.outputs[design.output], _feedback(equation, design, options, loops)
     heard = [channel for channel in range(len(signals.inputs)) if channel not in silent]
     if not heard:
         message = (
             f"{output} shows no detectable response to {' or '.join(signals.inputs)}. Check the columns and their "
             "alignment, or repeat the experiment with a larger or longer input."
         )
-        return [Finding("NoResponseWarning", message)]
-    polynomial = own_polynomial(regression, belief.mean)
-    unstable = pole_radius(regression, belief.mean) >= 1
-    responses = {
-        k: belief.mean[regression.edges[k] : structure.priors[k].start + structure.priors[k].count] for k in heard
-    }
-    if regression.recursive and not unstable:
-        length = min(max(signals.lengths), 5000)
-        responses = {k: divide(polynomial, np.pad(one, (0, max(length - len(one), 0)))) for k, one in responses.items()}
-    if lasting := [signals.inputs[k] for k, response in responses.items() if unstable or _unsettled(response)]:
-        cause = "needs more lags, integrates" if lags_given and not regression.recursive else "integrates"
+        return [*found, Finding("NoResponseWarning", message)]
+    parts = {(term.kind, term.channel): equation.belief.mean[span] for term, span in spans(equation)}
+    polynomial, length = np.append(1.0, -parts.get(("output", design.output), np.zeros(0))), max(signals.lengths)
+    unstable = np.abs(np.roots(polynomial)).max(initial=0) >= 1
+    responses = {k: parts["input", k] for k in heard}
+    if len(polynomial) > 1 and not unstable:
+        responses = {
+            k: divide(polynomial, np.pad(one, (0, max(length - len(one), 0)))[:, None])[:, 0]
+            for k, one in responses.items()
+        }
+    lasting = [
+        k
+        for k, one in responses.items()
+        if unstable or _unsettled(one if options.lags[k] else np.pad(one, (0, length))[:length])
+    ]
+    if equation.integrators:
         message = (
-            f"The response of {output} to {' and '.join(lasting)} does not die away: the plant {cause}, is unstable, "
-            "or is slower than the record. Do not trust the gain or a long simulation. For an integrator, fit the "
-            "differences of the output; otherwise record for longer."
+            f"{output} integrates{' twice' * (equation.integrators > 1)}, or settles far more slowly than the record "
+            "lasts, so it has a slope() and no gain. If it is known to settle, fit with integrating=0."
+        )
+        found += [Finding("UnstableWarning", message)] * (options.integrating[design.output] is None)
+    elif lasting:
+        cause = "needs more lags, is unstable," if options.lags[lasting[0]] and len(polynomial) == 1 else "is unstable,"
+        message = (
+            f"The response of {output} to {' and '.join(signals.inputs[k] for k in lasting)} does not die away: "
+            f"the plant {cause} or is slower than the record. Do not trust the gain or a long simulation. For an "
+            "integrator, fit with integrating=1; otherwise record for longer."
         )
         found.append(Finding("UnstableWarning", message))
     elif all(map(_too_fast, responses.values())):
@@ -115,13 +87,40 @@ def findings(structure: Structure, belief: Belief, silent: tuple[int, ...]) -> l
             "too slow to show the dynamics. Sample faster if they matter."
         )
         found.append(Finding("SlowSamplingWarning", message))
-    if narrow := [signals.inputs[channel] for channel in heard if _narrow(regression, channel)]:
+    if narrow := [signals.inputs[channel] for channel in heard if _narrow(design, channel)]:
         message = (
             f"Only a few frequencies are excited by {' and '.join(narrow)}, so elsewhere the response is the prior's "
             "guess. Use a richer input, such as steps, a random binary signal or a sweep."
         )
         found.append(Finding("ExcitationWarning", message))
     return found
+
+
+def _feedback(equation: Equation, design: Design, options: Options, loops: Sequence[Loop]) -> list[Finding]:
+    inputs, output, found = design.signals.inputs, design.signals.outputs[design.output], []
+    closed = [k for k, one in enumerate(loops) if one.closed > 0.5]
+    names = " and ".join(inputs[k] for k in closed)
+    if closed and any(options.delay[k] is not None and equation.terms[k].first < 1 for k in closed):
+        found.append(
+            f"There is feedback from {output} to {names}. With these options the estimate can be biased, even in "
+            "sign. Use delay=1 or more."
+        )
+    elif closed and not options.declares_loop(design.signals):
+        found.append(
+            f"There is feedback from {output} to {names}: the loop was closed. The fit allows for that, and is right "
+            "if the loop has a setpoint or dither that varies. Give setpoint= or feedback=True to say so."
+        )
+    if bare := [inputs[k] for k in closed if loops[k].outside < _OUTSIDE]:
+        found.append(
+            f"{' and '.join(bare)} only follows {output}: the loop shows no outside signal, so the record cannot "
+            "tell the plant from the controller's inverse. Step the setpoint, or add a dither."
+        )
+    if unsure := [inputs[k] for k, one in enumerate(loops) if 0.1 < one.immediate < 0.9 and options.delay[k] is None]:
+        found.append(
+            f"The record cannot tell feedback from {output} to {' and '.join(unsure)} from a feedthrough the other "
+            "way, so the bands hold both answers. Give feedback=True or feedback=False to settle it."
+        )
+    return [Finding("FeedbackWarning", message) for message in found]
 
 
 def _unsettled(response: np.ndarray) -> bool:
@@ -138,7 +137,7 @@ def _too_fast(response: np.ndarray) -> bool:
 def _narrow(regression: Regression, channel: int) -> bool:
     """Whether nearly all of an input's power is in two spectral lines or fewer."""
     signals = regression.signals
-    size = min(*signals.lengths, WINDOW)
+    size = min(*signals.lengths, _WINDOW)
     window, power = np.kaiser(size, 9), np.zeros(size // 2 + 1)
     for record in range(len(signals.lengths)):
         values = signals.values(record, "input", channel)[:size].astype(float)

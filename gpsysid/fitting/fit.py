@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from gpsysid import errors
+from gpsysid.arguments import usage
 from gpsysid.data import Data
-from gpsysid.estimate import Equation, Estimate, Finding
-from gpsysid.fitting.checks import innovations
-from gpsysid.fitting.options import Options
+from gpsysid.estimate import Equation, Estimate, Finding, checksum
+from gpsysid.families.component import nuisances
 from gpsysid.fitting.outcome import Selection
 from gpsysid.fitting.selection import select
+from gpsysid.inference.candidate import Candidate
+from gpsysid.inference.options import Options
 from gpsysid.model.signals import Signals
 from gpsysid.numerics import progress
 from gpsysid.numerics.threads import calm_threads
 from gpsysid.posterior.posterior import Posterior
 
 
+@usage("gs.fit(gs.Data(u, y))")
 def fit(data: Data | Sequence[Data], **options: Any) -> Posterior:
     """Learn the impulse response g of y = c + g ∗ u + noise, with its uncertainty.
 
@@ -73,6 +76,7 @@ def assemble(signals: Signals, selections: Sequence[Selection], equations: Seque
         input_mean=signals.input_mean,
         noise_correlation=_noise_correlation(selections),
         findings=tuple(dict.fromkeys(finding for selection in selections for finding in selection.findings)),
+        opening=checksum(signals.records[0].u),
     )
 
 
@@ -85,10 +89,21 @@ def announce(findings: Sequence[Finding]) -> None:
 def _noise_correlation(selections: Sequence[Selection]) -> np.ndarray:
     if len(selections) == 1:
         return np.ones((1, 1))
-    each = [innovations(selection.best) for selection in selections]
+    each = [selection.innovations or _residuals(selection.best) for selection in selections]
     records = [[one[: min(map(len, record))] for one in record] for record in zip(*each, strict=True)]
     errors = np.nan_to_num(np.concatenate(records, axis=1))
     errors /= np.maximum(np.linalg.norm(errors, axis=1, keepdims=True), 1e-300)
     correlation = errors @ errors.T
     np.fill_diagonal(correlation, 1)
     return correlation
+
+
+def _residuals(best: Candidate) -> list[np.ndarray]:
+    """Each record's residuals on its first rows, (rows,), under a structure that was given in full."""
+    regression, solution = best.regression, best.evaluation.solution
+    theta = solution.mean.cpu().numpy()[:, None]
+    betas = nuisances(theta, solution.statistics)
+    return [
+        regression.residuals(record, theta[:, 0], beta[:, 0], 50_000 // len(betas) + 200)
+        for record, beta in enumerate(betas)
+    ]

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpsysid.data import Data
 from gpsysid.errors import OptionError
-from gpsysid.fitting.criteria import error_parts
-from gpsysid.fitting.options import Options
-from gpsysid.fitting.oracle import Oracle
 from gpsysid.fitting.selection import select
+from gpsysid.inference.criteria import error_parts
+from gpsysid.inference.options import Options
+from gpsysid.inference.oracle import Oracle
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.threads import calm_threads
 

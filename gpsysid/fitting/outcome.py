@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
-from torch import Tensor
 
-from gpsysid.estimate import Belief, Equation, Finding, Term
-from gpsysid.fitting import checks
-from gpsysid.fitting.averaging import Member, average, support
-from gpsysid.fitting.candidate import Candidate
-from gpsysid.fitting.continuation import continued
-from gpsysid.fitting.disturbance import Tails
-from gpsysid.model.belief import Mixture, conditional, with_constant
+from gpsysid.diagnosis.feedback import Loop
+from gpsysid.diagnosis.state import Diagnosis
+from gpsysid.estimate import Belief, Equation, Finding, Share
+from gpsysid.families.arx import ArxComponent
+from gpsysid.families.kernel import KernelComponent
+from gpsysid.fitting import average, checks, choices, confounding, equations
+from gpsysid.fitting.weights import Weighted, mean_square
+from gpsysid.inference.candidate import Candidate
+from gpsysid.model.belief import conditional, with_constant
+from gpsysid.model.design import Design
 from gpsysid.model.objective import Evaluation
-
-T = TypeVar("T")
-
-_INITIALS = {
-    "zero": ": as if the inputs were 0 before the record",
-    "steady": ": as if the inputs had been held at their first values",
-    "estimate": ": the effect of the unknown past is fitted",
-    "discard": ": rows that reach back before the record are left out",
-    "periodic": ": the record is whole periods in steady state",
-}
+from gpsysid.numerics.autoregression import divide
 
 
 @dataclass(eq=False)
@@ -36,153 +26,141 @@ class Selection:
     """The outcome for one output.
 
     Attributes:
-        best: The single most probable structure.
-        members: The weighted members of the average; none for a plug-in posterior.
-        reason: Why the model is FIR or ARX, if that was chosen.
-        checked: Whether the response is to be checked for findings.
+        best: The most probable kernel.
+        members: The components of the average, heaviest first. None, like `diagnosis`, where nothing was chosen.
+        innovations: Once an equation has been made, each record's, (N,), NaN off the rows.
     """
 
     best: Candidate
-    members: list[tuple[float, Member]] = field(default_factory=list)
-    tails: Tails | None = None
     silent: tuple[int, ...] = ()
-    reason: str = ""
-    checked: bool = False
+    members: list[Weighted] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    loops: tuple[Loop, ...] = ()
     findings: list[Finding] = field(default_factory=list)
-
-    @cached_property
-    def _average(self) -> tuple[Mixture, np.ndarray]:
-        return average(self.members)
-
-    def mean(self) -> Tensor:
-        """The posterior mean of θ."""
-        return self._average[0].mean if self.members else self.best.evaluation.solution.mean
+    innovations: list[np.ndarray] = field(default_factory=list)
 
     def fitted(self) -> Equation:
         """The empirical-Bayes posterior: the average if there is one, and otherwise that of `best`."""
-        if not self.members:
+        if not self.best.structure.options.average or self.diagnosis is None:
             evaluation = self.best.exact()
             return self.equation(conditional(evaluation), evaluation, evaluation.noise_variance)
-        mixture, covered = self._average
-        return self.equation(mixture.belief(), self.best.exact(), mixture.noise_variance, covered)
+        beliefs = [one.component.belief() for one in self.members]
+        return self.mixed(self.members, beliefs, self.best.evaluation)
 
-    def equation(
-        self, belief: Belief, evaluation: Evaluation, noise_variance: float, covered: np.ndarray | None = None
-    ) -> Equation:
-        """The record of `belief` over θ, with the hyperparameters and evidence of `evaluation`.
-
-        `covered` is given for the average: it marks the coefficients that any of its members has.
-        """
-        regression, statistics = self.best.regression, evaluation.objective.statistics
-        if self.checked:
-            self.findings += checks.findings(self.best.structure, belief, self.silent)
-        belief, constants = with_constant(belief, regression, statistics, noise_variance)
-        if self.tails is not None:
-            belief = _widened(belief, self.tails.freedom)
-        terms, belief = _trimmed(
-            regression.terms, belief, support(evaluation.objective) if covered is None else covered
-        )
-        equation = Equation(
-            terms=terms,
+    def equation(self, belief: Belief, evaluation: Evaluation, noise_variance: float) -> Equation:
+        """The record of `belief` over the θ of `best`, with the hyperparameters and evidence of `evaluation`."""
+        if self.diagnosis is not None:
+            kind = ArxComponent if self.best.regression.is_arx else KernelComponent
+            component = replace(kind.of(self.best), solution=evaluation.solution, noise_variance=noise_variance)
+            return self.mixed([Weighted(1.0, component, self.members[0].group)], [belief], evaluation, alone=True)
+        regression = self.best.regression
+        belief, constants = with_constant(belief, regression, evaluation.objective.statistics, noise_variance)
+        return Equation(
+            terms=regression.terms,
             belief=belief,
             noise_variance=noise_variance,
-            noise_filter=regression.noise.polynomial,
+            noise_filter=np.ones(1),
             initial=regression.initial,
             constants=constants,
             hyperparameters=evaluation.objective.values(evaluation.point),
             log_evidence=-evaluation.deviance / 2,
             degrees_of_freedom=self.best.evaluation.solution.hat_trace,
-            choices=self._choices(terms, averaged=covered is not None),
+            choices=choices.given(self.best),
             silent=self.silent,
-            suspects=self._suspects(),
         )
-        return equation if self.best.structure.options.lags else continued(equation, regression)
 
-    def _suspects(self) -> np.ndarray:
-        groups = (self.best.regression.hidden, self.tails and self.tails.suspects)
-        pairs = {(record, int(k)) for group in groups for record, samples in enumerate(group or ()) for k in samples}
-        return np.array(sorted(pairs), dtype=int).reshape(-1, 2)
+    def mixed(
+        self, members: list[Weighted], beliefs: list[Belief], evaluation: Evaluation, *, alone: bool = False
+    ) -> Equation:
+        """The record of the `members` with their `beliefs` over θ. `alone` marks a single kernel's.
 
-    def _choices(self, terms: tuple[Term, ...], *, averaged: bool) -> dict[str, str]:
-        structure, regression = self.best.structure, self.best.regression
-        signals, options = regression.signals, structure.options
-        names = [(signals.inputs if term.kind == "input" else signals.outputs)[term.channel] for term in terms]
-
-        def listed(values: list[str]) -> str:
-            return values[0] if len(set(values)) == 1 else ", ".join(map("{}: {}".format, names, values))
-
-        choices = {
-            "model": ("ARX" if regression.recursive else "FIR") + self.reason,
-            "kernel": self._families() if averaged else listed([kernel.label for kernel in structure.kernels]),
-            "lags": listed([f"{term.count} ({term.first} to {term.stop - 1})" for term in terms]),
-            "delay": listed([self._delay(term, averaged) for term in range(len(signals.inputs))]),
-            "initial": regression.initial + ("" if options.initial else " fits best") + _INITIALS[regression.initial],
-            "noise": self._noise(),
-        }
-        if len(terms) > 1:
-            choices["share"] = structure.share
-        criterion = options.criterion if isinstance(options.criterion, str) else "oracle"
-        best = listed([kernel.label for kernel in structure.kernels])
-        choices["tuning"] = criterion + (f", averaged; the figures below are the best kernel's ({best})" * averaged)
-        return choices
-
-    def _families(self) -> str:
-        shares: defaultdict[str, float] = defaultdict(float)
-        for weight, member in self.members:
-            shares[member.family] += weight
-        named = [(name, share) for name, share in _largest_first(shares) if share > 0.01]
-        return named[0][0] if len(named) == 1 else ", ".join(f"{name} {share:.0%}" for name, share in named)
-
-    def _delay(self, term: int, averaged: bool) -> str:
-        regression = self.best.regression
-        first, low, high = regression.terms[term].first, regression.edges[term], regression.edges[term + 1]
-        if not averaged or self.best.structure.options.delay is not None:
-            return str(first + self.best.structure.delays[term])
-        shares: defaultdict[int, float] = defaultdict(float)
-        for weight, member in self.members:
-            # A low-order member's response starts where its rational part does.
-            shares[first - low + next(start for start, _ in member.objective.spans if low <= start < high)] += weight
-        (best, share), *rest = _largest_first(shares)
-        if share > 0.95:
-            return str(best)
-        likely = [best, *(delay for delay, other in rest if other > 0.02)]
-        return f"{best} (probability {share:.0%}; {min(likely)} to {max(likely)} are possible)"
-
-    def _noise(self) -> str:
-        regression = self.best.regression
-        colour = f"AR({regression.noise.order})" if regression.noise.order else "white"
-        if regression.floor:
-            colour += f", with a floor {-10 * math.log10(regression.floor):.0f} dB below the output"
-        hidden = sum(map(len, regression.hidden or ()))
-        if self.tails is None and not hidden:
-            return colour
-        parts = [f"{self.tails.freedom:g} degrees of freedom"] if self.tails else []
-        parts += [f"{hidden} outlier{'s' * (hidden > 1)} given no weight"] if hidden else []
-        return f"{colour}, Student-t ({'; '.join(parts)})"
+        Beliefs with draws must have them in proportion to the members' weights.
+        """
+        assert self.diagnosis is not None
+        diagnosis, options, heaviest = self.diagnosis, self.best.structure.options, members[0].component
+        tables, design = [_table(one, diagnosis) for one in beliefs], members[0].design
+        draws = [0 if one.draws is None else len(one.draws) for one in beliefs]
+        freedom = sum(one.weight * one.component.solution.hat_trace for one in members)
+        doubts: list[confounding.Doubt] = []
+        as_arx = heaviest.family == "arx" and (alone or options.model == "arx" or heaviest.radius >= 1)
+        if as_arx:
+            equation, self.innovations = equations.arx_equation(members, tables, options, draws)
+        else:
+            each = [average.by_input(one.component, table) for one, table in zip(members, tables, strict=True)]
+            first, responses = (
+                each[0][0],
+                average.mixture([(one.weight, own) for one, (_, own) in zip(members, each, strict=True)], draws),
+            )
+            responses = [
+                one if lags or any(draws) else average.ended(one)
+                for one, lags in zip(responses, options.lags, strict=True)
+            ]
+            responses, doubts = (responses, []) if alone else confounding.widened(design, first, responses, sum(draws))
+            given = alone or options.noise in ("white", "ar") or options.noise_variance or options.hyperparameters
+            variance = sum(one.weight * one.component.noise_variance for one in members) if given else None
+            equation, self.innovations = equations.fir_equation(
+                design, first, responses, options, sum(draws), variance, freedom
+            )
+            equation = equation if alone else _with_held_out(equation, members)
+        likely = next((one.component for one in members if one.group.by_likelihood), heaviest)
+        glitches = [(record, k, channel) for record, channel, *span in diagnosis.glitches for k in range(*span)]
+        equation = replace(
+            equation,
+            hyperparameters=evaluation.objective.values(evaluation.point),
+            log_evidence=-likely.solution.deviance(likely.noise_variance) / 2,
+            degrees_of_freedom=freedom,
+            choices=choices.chosen(self.best, members, equation.terms, diagnosis, alone),
+            silent=checks.bounded(self.silent, doubts, equation, design),
+            suspects=diagnosis.suspects(members[0].group.design),
+            input_suspects=np.array(glitches, dtype=int).reshape(-1, 3),
+            shares=tuple(_share(one, scored=not (as_arx or alone)) for one in members),
+        )
+        self.findings += [one.finding for one in doubts] + checks.findings(
+            equation, design, options, self.loops, self.silent
+        )
+        return equation
 
 
-def _largest_first(shares: dict[T, float]) -> list[tuple[T, float]]:
-    return sorted(shares.items(), key=lambda item: -item[1])
+def _table(belief: Belief, diagnosis: Diagnosis) -> np.ndarray:
+    """The mean, the root and any draws' deviations side by side.
+
+    Fixed weights overstate what Student-t rows tell, by the ratio (ν + 3) / (ν + 1) in variance.
+    """
+    freedom = math.inf if diagnosis.tails is None else diagnosis.tails.freedom
+    spread = [belief.root] if belief.draws is None else [belief.root, (belief.draws - belief.mean).T]
+    return np.column_stack([belief.mean, *(math.sqrt(1 + 2 / (freedom + 1)) * one for one in spread)])
 
 
-def _widened(belief: Belief, freedom: float) -> Belief:
-    """Fixed weights overstate what Student-t rows tell, by the ratio (ν + 3) / (ν + 1) in variance."""
-    factor = math.sqrt((freedom + 3) / (freedom + 1))
-    draws = None if belief.draws is None else belief.mean + factor * (belief.draws - belief.mean)
-    return Belief(belief.mean, belief.root * factor, draws)
+def _with_held_out(equation: Equation, members: list[Weighted]) -> Equation:
+    """With how well the average simulated held-out rows, and as `disturbance` what they had beyond the noise model."""
+    design = members[0].group.design
+    alike = [one for one in members if one.group.design is design]
+    cuts = zip(*(one.group.held_out for one in alike), strict=True)
+    errors = [np.average(each, axis=0, weights=[one.weight for one in alike]) for each in cuts]
+    pulse = divide(equation.noise_filter, np.eye(max(design.signals.lengths), 1))
+    beyond = max(mean_square(errors) - equation.noise_variance * float(np.sum(pulse**2)), 0.0) * (
+        not design.integrators
+    )
+    # The held-out rows lie a quarter of the record from the fitted ones, on average.
+    return replace(equation, held_out_fit=_fit(errors, design), disturbance=beyond, drift=4 * beyond / len(pulse))
 
 
-def _trimmed(terms: tuple[Term, ...], belief: Belief, covered: np.ndarray) -> tuple[tuple[Term, ...], Belief]:
-    """Without the lags that were there only so that delays could be compared."""
-    if covered.all():
-        return terms, belief
-    kept: list[int] = []
-    trimmed, at = [], 0
-    for term in terms:
-        low, high = np.flatnonzero(covered[at : at + term.count])[[0, -1]].tolist()
-        trimmed.append(replace(term, first=term.first + low, count=high + 1 - low))
-        kept += range(at + low, at + high + 1)
-        at += term.count
-    kept.append(at)
-    draws = None if belief.draws is None else belief.draws[:, kept]
-    return tuple(trimmed), Belief(belief.mean[kept], belief.root[kept], draws)
+def _share(member: Weighted, *, scored: bool) -> Share:
+    component = member.component
+    inputs = range(len(component.design.signals.inputs))
+    return Share(
+        weight=member.weight,
+        family=component.family,
+        structure=component.structure,
+        noise=str(component.design.noise),
+        delays=tuple(next(iter(component.delay_shares(channel)), 0) for channel in inputs),
+        log_evidence=-component.solution.deviance(component.noise_variance) / 2
+        if member.group.by_likelihood
+        else math.nan,
+        held_out_fit=_fit(member.group.held_out, member.group.design) if scored else math.nan,
+    )
+
+
+def _fit(errors: list[np.ndarray], design: Design) -> float:
+    """Per cent, against the spread of the whole training output, since the held-out rows alone may hardly move."""
+    return 100 * (1 - math.sqrt(mean_square(errors) / design.signals.level("output", design.output)))

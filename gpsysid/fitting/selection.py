@@ -1,12 +1,10 @@
 """Settles every option that is left on "auto", for one output.
 
-1. A pilot fit settles the lags, the past and the noise (`pilot`).
-2. Its residuals are tested for feedback. Under feedback the model is ARX from lag 1.
-3. The delays, the sharing and the kernels are compared by evidence, and low-order priors join them (`refinement`).
-4. In an open loop, an ARX model replaces the FIR if it is stable and simulates held-out blocks better (`contest`).
-5. The winner is averaged, or retuned by the criterion that was asked for.
+1. The record is diagnosed once: its gaps and faults, its feedback, and from pilot fits its noise, past and integrators.
+2. Each family proposes members on that design, and outside a closed loop also under the output-error criterion.
+3. One rule weighs them (`weights`).
 
-Each step is skipped when its options are given.
+A call that leaves nothing to choose skips all of this.
 """
 
 from __future__ import annotations
@@ -15,57 +13,60 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
+from gpsysid.diagnosis import feedback, pilot, preparation
+from gpsysid.diagnosis.state import Diagnosis
 from gpsysid.errors import DataError
-from gpsysid.fitting import checks, contest, lags, rescue
-from gpsysid.fitting.candidate import Structure, tune
-from gpsysid.fitting.options import Options
+from gpsysid.estimate import Term
+from gpsysid.families import arx, kernel
+from gpsysid.families.arx import ArxComponent
+from gpsysid.families.component import Component
+from gpsysid.families.kernel import KernelComponent
+from gpsysid.fitting import proposals, segments, weights
 from gpsysid.fitting.outcome import Selection
-from gpsysid.fitting.pilot import Pilot, pilot
-from gpsysid.fitting.refinement import kernel_menu, refine
+from gpsysid.fitting.weights import Group, Weighted
+from gpsysid.inference.candidate import Structure, tune
+from gpsysid.inference.options import Options
 from gpsysid.model.regression import Regression
 from gpsysid.model.signals import Signals
 from gpsysid.numerics import progress
 
-#: An ARX pilot is refined only if its held-out error is within this factor of the finished FIR model's.
-_PROMISING = 1.15
+#: A hypothesis on feedback with less probability than this is not fitted.
+_POSSIBLE = 0.03
 
-#: An unstable ARX model must lower the held-out error to this share of the FIR model's.
-_FOLLOWS = 0.3
+#: Below this share for the evidence, every family is also fitted by output error; above it, the kernels alone are.
+_TRUSTED = 0.85
 
-#: An FIR model that leaves less of the variance unexplained has no rival to fear.
-_EXACT = 1e-12
+#: An unstable model must lead every stable one by this much a row in −2 log p.
+_UNSTABLE = 0.05
 
 
 def select(signals: Signals, output: int, options: Options) -> Selection:
     if not signals.observed(output):
         raise DataError(f"Every sample of the output {signals.outputs[output]} is missing (NaN). Check the column.")
     options = replace(options, model=options.model or _implied_model(signals, output, options))
-    every_output = list(range(len(signals.outputs)))
     if options.complete(signals):
-        regression = _regression(signals, output, options, every_output * (options.model == "arx"))
-        best = tune(Structure.of(regression, kernel_menu(regression, options)[0], options.share or "none", options))
-        return Selection(best, silent=best.silent_inputs() if len(signals.inputs) > 1 else ())
+        return _given(signals, output, options)
 
-    first = _pilot(signals, output, options, every_output * (options.model == "arx"))
-    closed = checks.fed_back(first.candidate)
-    if closed:
-        if options.model is None or options.delay is None:
-            outputs = every_output * (options.model != "fir")
-            first = _pilot(signals, output, options, outputs, closed, first.candidate.regression.hidden)
-        selection, regression = refine(first, options), first.candidate.regression
-        handled = regression.recursive and all(regression.terms[channel].first > 0 for channel in closed)
-        selection.findings.append(checks.feedback(regression, closed, handled))
-        selection.reason = ", because there is feedback" if options.model is None else ""
-    else:
-        selection = refine(first, options)
-        if options.model is None:
-            selection = _against_arx(selection, signals, output, options)
-    if not options.average:
-        progress.stage("tuning")
-        structure = replace(selection.best.structure, options=options)
-        selection.best, selection.members = tune(structure), []
-    return selection
+    progress.stage(f"diagnosing {signals.outputs[output]}")
+    window, *rest = segments.split(signals, output)
+    diagnosis = preparation.prepared(window, output, options.for_pilots())
+    loops = feedback.loops(diagnosis.logged, output, options)
+    diagnosis.closed = any(one.closed > 0.5 for one in loops)
+    branches = [
+        (chance, *_weighed(replace(diagnosis), first, options, rest)) for chance, first in _first_lags(loops, options)
+    ]
+    _, diagnosis, groups, _ = branches[0]
+    # Only responses of one kind can be averaged.
+    branches = [one for one in branches if _kind(one[2][0]) == _kind(groups[0])]
+    total = sum(chance for chance, *_ in branches)
+    parts = [
+        (chance / total * share, group)
+        for chance, _, each, shares in branches
+        for share, group in zip(shares, each, strict=True)
+    ]
+    return _selection(diagnosis, parts, loops, options)
 
 
 def _implied_model(signals: Signals, output: int, options: Options) -> str | None:
@@ -73,104 +74,131 @@ def _implied_model(signals: Signals, output: int, options: Options) -> str | Non
     held = [name for name in options.fixed(signals, output) if name != "noise_variance"]
     if held:
         return "arx" if any(name.startswith(f"{one}.") for name in held for one in signals.outputs) else "fir"
-    return "fir" if min(options.delay or [0]) < 0 else None
+    return "fir" if any(delay is not None and delay < 0 for delay in options.delay) else None
 
 
-def _regression(
-    signals: Signals,
-    output: int,
-    options: Options,
-    outputs: list[int],
-    closed: Sequence[int] = (),
-    hidden: tuple[np.ndarray, ...] | None = None,
-) -> Regression:
-    """The first regression: ARX if any `outputs` enter it. The `closed` inputs react to the output at lag 0."""
-    terms = lags.first_terms(signals, output, options, outputs, sum(map(len, hidden or ())))
-    if options.delay is None:
-        terms = tuple(replace(t, first=1) if t.kind == "input" and t.channel in closed else t for t in terms)
-    # Some pasts of an ARX model use up the first row, and evidences compare only on the same rows.
-    skip = int(bool(outputs) and options.initial is None)
-    return Regression(signals, output, terms, options.initial or "estimate", options.offset, skip=skip, hidden=hidden)
+def _given(signals: Signals, output: int, options: Options) -> Selection:
+    """The fit of a structure that the options give in full."""
+    pairs = enumerate(zip(options.delay, options.lags, strict=True))
+    terms = [Term("input", channel, delay or 0, count or 0) for channel, (delay, count) in pairs]
+    terms += [
+        Term("output", k, 1, options.output_lags or 0) for k in range(len(signals.outputs) * (options.model == "arx"))
+    ]
+    regression = Regression(signals, output, tuple(terms), options.initial, options.offset)
+    best = tune(Structure.of(regression, kernel.menu(regression, options)[0], options.share or "none", options))
+    return Selection(best, best.silent_inputs() if len(signals.inputs) > 1 else ())
 
 
-def _pilot(
-    signals: Signals,
-    output: int,
-    options: Options,
-    outputs: list[int],
-    closed: Sequence[int] = (),
-    hidden: tuple[np.ndarray, ...] | None = None,
-) -> Pilot:
-    progress.stage(f"lags, past and noise of {signals.outputs[output]}")
-    # Structures are compared by evidence under proper priors. A given number of lags waits for the delay to be known.
-    working = replace(
-        options,
-        criterion="evidence",
-        average=True,
-        noise_variance=None if options.noise_variance == "ls" and not options.average else options.noise_variance,
-        lags=options.lags if options.delay else None,
+def _first_lags(loops: Sequence[feedback.Loop], options: Options) -> list[tuple[float, list[int]]]:
+    """Each input's first lag, with its probability: the likelier reading of lag 0, and any other that is possible."""
+    chances = np.array([one.immediate * (delay is None) for one, delay in zip(loops, options.delay, strict=True)])
+    likely = [
+        int(chance > 0.5) if delay is None else delay for chance, delay in zip(chances, options.delay, strict=True)
+    ]
+    doubts = np.minimum(chances, 1 - chances) * (options.average and options.model != "arx")
+    if doubts.max() < _POSSIBLE:
+        return [(1.0, likely)]
+    return [
+        (1 - doubts.max(), likely),
+        (doubts.max(), [1 - lag if doubt >= _POSSIBLE else lag for lag, doubt in zip(likely, doubts, strict=True)]),
+    ]
+
+
+def _kind(group: Group) -> tuple[int, bool]:
+    first = group.members[0]
+    return first.design.integrators, isinstance(first, ArxComponent) and first.radius >= 1
+
+
+def _weighed(
+    diagnosis: Diagnosis, first: list[int], options: Options, rest: list[Signals]
+) -> tuple[Diagnosis, list[Group], np.ndarray]:
+    """The groups of members with these first lags, and their weights."""
+    if options.model == "arx":
+        kernels = _arx_alone(diagnosis, first, options)
+        groups = [Group.of(kernels, diagnosis.cost, kernels[0].design)]
+        # Coupled outputs cannot be simulated one at a time, and in a loop a simulation misleads.
+        if len(diagnosis.logged.outputs) == 1 and options.average and not (diagnosis.closed or options.hyperparameters):
+            groups += _floors(groups[0], diagnosis)
+        # Polynomials A that differ much have no meaningful mean, so one group is picked.
+        picked = groups[int(weights.weigh(groups)[0].argmax())]
+        return diagnosis, segments.completed([picked], rest, diagnosis), np.ones(1)
+    diagnosis, white = pilot.screened(diagnosis, first)
+    start = pilot.pilot(diagnosis, white, options)
+    groups = [Group.of(one, diagnosis.cost, start.design) for one in proposals.by_likelihood(diagnosis, start, options)]
+    floors = [
+        other
+        for one in groups
+        if options.allows("output error") and not diagnosis.closed
+        for other in _floors(one, diagnosis)
+    ]
+    if unstable := [one for one in groups if _kind(one)[1]]:
+        groups.remove(unstable[0])
+        if unstable[0].costs[0] + _UNSTABLE * unstable[0].members[0].solution.rows + 20 < min(
+            one.costs[0] for one in groups
+        ):
+            return diagnosis, segments.completed(unstable, rest, diagnosis), np.ones(1)
+    if options.allows("output error") and not diagnosis.closed:
+        progress.stage("output error")
+        groups += floors
+        closest = min(groups, key=lambda one: weights.mean_square(one.fitted))
+        design = proposals.output_error(start.leader, closest.fitted)
+        for family in proposals.FAMILIES:
+            if members := family(design, start, options):
+                groups.append(Group.of(members, diagnosis.cost, start.design))
+                if isinstance(members[0], KernelComponent):
+                    start = replace(start, kernel=members[0])
+            if weights.weigh(groups)[1] > _TRUSTED:
+                break
+    groups = segments.completed(groups, rest, diagnosis)
+    return diagnosis, groups, weights.weigh(groups)[0]
+
+
+def _floors(group: Group, diagnosis: Diagnosis) -> list[Group]:
+    first = group.members[0]
+    return [
+        Group.of([one], diagnosis.cost, group.design)
+        for one in (arx.floored(first) if isinstance(first, ArxComponent) else ())
+    ]
+
+
+def _arx_alone(diagnosis: Diagnosis, first: list[int], options: Options) -> list[KernelComponent]:
+    """The kernels of an ARX model on the past of every output."""
+    design = pilot.first_design(diagnosis, first)
+    design = arx.design_for(replace(design, integrators=0), range(len(design.signals.outputs)), diagnosis.options)
+    # Some pasts use up the first row, and evidences compare only on the same rows.
+    found = diagnosis.settled(
+        pilot.first_fit(diagnosis, replace(design, skip=int(options.initial is None))), tails=True
     )
-    regression = _regression(signals, output, working, outputs, closed, hidden)
-    first = rescue.unabsorbed(pilot(regression, kernel_menu(regression, working)[0], working), regression, working)
-    as_given = options.noise == "white" and not (regression.recursive and options.average)
-    return first if closed or as_given else rescue.floored(first, regression, working)
+    found = diagnosis.other_pasts(diagnosis.settled(arx.lengthened(found), 2, tails=True))[0]
+    return kernel.members(kernel.with_lags(kernel.timed(found), options))
 
 
-def _against_arx(fir: Selection, signals: Signals, output: int, options: Options) -> Selection:
-    """`fir`, or the ARX model on the output's own past if that is clearly better."""
-    if (options.lags or 0) > lags.longest(signals, options, "arx"):
-        return fir
-    errors = _held_out(fir)
-    if contest.unexplained(fir.best.regression, errors) < _EXACT:
-        return fir
-    try:
-        # Tails that stay heavy with single samples set aside belong to the innovations, which ARX weighs itself.
-        first = _pilot(signals, output, options, [output], hidden=None if fir.tails else fir.best.regression.hidden)
-    except DataError:  # too few rows are left once each needs the outputs before it
-        return fir
-    progress.stage("FIR against ARX")
-    regression, evaluation = first.candidate.regression, first.candidate.evaluation
-    if (
-        _leaves_only_noise(fir, evaluation.noise_variance)
-        and contest.pole_radius(regression, evaluation.solution.mean) < 1
-    ):
-        fir.reason = ", which leaves white noise and predicts better than ARX"
-        return fir
-    if contest.compare(errors, contest.held_out_errors(regression, evaluation))[0] < _PROMISING:
-        arx = refine(first, options)
-        rival = _held_out(arx)
-        ratio, better = contest.compare(errors, rival)
-        # An unstable model is the right one only if the record itself runs away, and the model follows it.
-        safe = contest.pole_radius(arx.best.regression, arx.mean()) < 1 or ratio < _FOLLOWS
-        if better and safe and contest.unexplained(regression, rival) < contest.FAILED:
-            arx.reason = f", whose error on held-out blocks is {ratio:.2f} of FIR's"
-            return arx
-        # Huge innovations ring through both simulations alike, and leave only the one-step errors to tell them apart.
-        level = safe and fir.tails and arx.tails and ratio < 1 / contest.CLEARLY
-        if level and _typical_error(arx) < contest.CLEARLY * _typical_error(fir):
-            arx.reason = ", which simulates as well as FIR and predicts better"
-            return arx
-    fir.reason = ", as ARX is not clearly better on held-out blocks"
-    unstable = contest.pole_radius(regression, evaluation.solution.mean) >= 1
-    if unstable and contest.unexplained(regression, errors) > contest.FAILED:
-        fir.findings.append(checks.runaway(regression))
-    return fir
-
-
-def _leaves_only_noise(fir: Selection, rival_variance: float) -> bool:
-    """Whether the FIR model's simulation errors are white, and smaller than even the one-step errors of its rival.
-
-    Held-out blocks could then only mislead: they handicap a long FIR, whose late lags few rows reach.
-    """
-    regression = fir.best.regression
-    white = not (regression.noise.order or regression.floor or fir.tails)
-    return white and fir.best.evaluation.noise_variance < rival_variance
-
-
-def _typical_error(selection: Selection) -> float:
-    return float(np.nanmedian(np.abs(np.concatenate(checks.innovations(selection.best)))))
-
-
-def _held_out(selection: Selection) -> np.ndarray:
-    leader = selection.members[0][1].evaluate() if selection.members else None
-    return contest.held_out_errors(selection.best.regression, leader or selection.best.evaluation)
+def _selection(
+    diagnosis: Diagnosis, parts: list[tuple[float, Group]], loops: Sequence[feedback.Loop], options: Options
+) -> Selection:
+    members = [
+        Weighted(float(share * weight), member, group)
+        for share, group in parts
+        for weight, member in zip(special.softmax(-group.costs / 2), group.members, strict=True)
+    ]
+    members.sort(key=lambda one: -one.weight)
+    tuned = [one for one in members if isinstance(one.component, KernelComponent)]
+    # What is sampled, or tuned by another criterion, is the heaviest kernel with a likelihood; an FIR if averaged.
+    tuned.sort(
+        key=lambda one: (
+            not (one.group.by_likelihood or options.model == "arx"),
+            options.average and one.component.family == "arx",
+        )
+    )
+    best: Component = tuned[0].component
+    assert isinstance(best, KernelComponent)
+    candidate, silent = best.candidate, best.candidate.silent_inputs()
+    if not options.average:
+        progress.stage("tuning")
+        candidate = tune(replace(candidate.structure, options=options))
+        members = [Weighted(1.0, best.of(candidate), tuned[0].group)]
+    kept = [one for one in members if one.weight >= weights.LEAST]
+    total = sum(one.weight for one in kept)
+    return Selection(
+        candidate, silent, [replace(one, weight=one.weight / total) for one in kept], diagnosis, tuple(loops)
+    )

@@ -40,6 +40,7 @@ def check_discrete(estimate: Estimate, sampling: Sampling | None = None) -> None
         _array(equation.suspects, "suspects", None, 2)
         _array(equation.input_suspects, "input_suspects", None, 3)
         _require(set(equation.input_suspects[:, 2]) <= set(range(inputs)), "a suspect input is not among the inputs")
+        _array(equation.before, "before", inputs if equation.before.size else 0)
         _array(equation.start, "start", None)
         _require(equation.integrators <= 2, "start stands for more than two integrators")
         slow = equation.disturbance, equation.drift

@@ -17,8 +17,10 @@ def _from_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     try:
         model = header["model"]
         estimates = [model["estimate"], *([model["sampling"]["empirical"]] if "sampling" in model else [])]
+        for estimate in estimates:
+            estimate["opening"] = -1
         for k, equation in enumerate(one for estimate in estimates for one in estimate["equations"]):
-            empty = {"input_suspects": np.zeros((0, 3), dtype=int), "start": np.zeros(0)}
+            empty = {"input_suspects": np.zeros((0, 3), dtype=int), "start": np.zeros(0), "before": np.zeros(0)}
             arrays |= {f"{k}.{name}": array for name, array in empty.items()}
             equation |= {name: f"{k}.{name}" for name in empty}
             equation |= {"shares": [], "held_out_fit": "nan", "disturbance": 0.0, "drift": 0.0}

@@ -19,7 +19,7 @@ from gpsysid.data import Data
 from gpsysid.errors import DataError, FailedRecordWarning
 from gpsysid.estimate import Estimate
 from gpsysid.fitting.fit import estimate_of
-from gpsysid.fitting.options import Options
+from gpsysid.inference.options import Options
 from gpsysid.many.fits import Fits
 from gpsysid.many.shared import SharedFit, fit_shared, shareable
 from gpsysid.model.signals import Signals
@@ -91,7 +91,7 @@ def _groups(records: list[Data], options: Options) -> list[list[int]]:
     groups = []
     for group in by_input.values():
         if len(group) >= _FEWEST_SHARED and shareable(Signals(records[group[0]]), options):
-            parts = 1 + len(group) * max(len(records[group[0]]), options.lags or 0) // _TASK_VALUES
+            parts = 1 + len(group) * max(len(records[group[0]]), options.lags[0] or 0) // _TASK_VALUES
             groups += [part.tolist() for part in np.array_split(group, min(parts, len(group)))]
     return groups
 

@@ -12,8 +12,8 @@ import torch
 from gpsysid.data import Data
 from gpsysid.estimate import Belief, Estimate
 from gpsysid.fitting.fit import assemble
-from gpsysid.fitting.options import Options
 from gpsysid.fitting.selection import select
+from gpsysid.inference.options import Options
 from gpsysid.many.spectral import Optima, optima
 from gpsysid.model.belief import extended
 from gpsysid.model.signals import Signals
@@ -27,12 +27,12 @@ def shareable(signals: Signals, options: Options) -> bool:
     """Whether the evidence depends on a record through two hyperparameters and σ² alone."""
     if len(signals.inputs) > 1 or len(signals.outputs) > 1 or not options.complete(signals):
         return False
-    assert options.kernel and options.lags and options.delay
+    assert options.kernel
     scale, *shapes = options.kernel[0].coordinates
     held = options.hyperparameters or options.noise_variance or options.basis or options.kernel[0].has_priors
     free = [(one.name, one.lower, one.upper, one.frozen) for one in shapes] == [("decay", 0, 1, False)]
-    plain = options.model == "fir" and options.criterion == "evidence" and options.delay[0] >= 0
-    small = options.lags * signals.lengths[0] <= _MOST_VALUES
+    plain = options.model == "fir" and options.criterion == "evidence" and (options.delay[0] or 0) >= 0
+    small = (options.lags[0] or 0) * signals.lengths[0] <= _MOST_VALUES
     return (
         plain
         and small
@@ -86,7 +86,7 @@ class SharedFit:
 def fit_shared(first: Data, outputs: Sequence[np.ndarray], options: Options) -> SharedFit:
     """Fit each of `outputs`, (N,) with none missing, to the input of `first`."""
     signals = Signals(first)
-    with calm_threads(options.lags or 0):
+    with calm_threads(options.lags[0] or 0):
         selection = select(signals, 0, options)
         template = assemble(signals, [selection], [selection.fitted()])
         regression, statistics = selection.best.regression, selection.best.structure.statistics

@@ -25,9 +25,7 @@ class Convolution:
 
     def __init__(self, regression: Regression) -> None:
         self.regression, self.lags = regression, regression.terms[0].count
-        theta, beta = np.zeros((regression.edges[-1], 1)), np.zeros((regression.flat, 1))
-        residuals = [regression.residuals(k, theta, beta, 0, n) for k, n in enumerate(regression.signals.lengths)]
-        self.used = torch.from_numpy(~np.isnan(np.concatenate(residuals)[:, 0]))
+        self.used = torch.from_numpy(np.concatenate([regression.used(record) for record in regression.records]))
         self.size = int(self.used.sum())
 
     @cached_property

@@ -136,7 +136,7 @@ class ImpulseResponseGP(GP):
             terms=regression.terms,
             belief=belief,
             noise_variance=noise,
-            noise_filter=regression.noise.polynomial,
+            noise_filter=np.ones(1),
             initial=regression.initial,
             constants=constants,
             hyperparameters=self._hyperparameters() | {"noise_variance": noise},

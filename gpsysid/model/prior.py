@@ -17,7 +17,7 @@ from torch import Tensor
 from gpsysid.errors import OptionError
 from gpsysid.model.bounds import generic_point, supports
 from gpsysid.model.tunable import KernelCopy, TunableKernel
-from gpsysid.numerics.factors import DenseFactor, Factor, Recursion, RecursiveFactor
+from gpsysid.numerics.factors import DenseFactor, Factor, GradedFactor, Recursion, RecursiveFactor
 from gpsysid.numerics.statistics import Statistics
 
 
@@ -52,11 +52,12 @@ class Built:
 
 @dataclass(eq=False)
 class KernelPrior:
-    """θ[start : start + count] ~ N(0, K), where the kernel sees the lags 0, ..., count − 1.
+    """θ[start : start + count] ~ N(0, K), where the kernel sees the lags 0, ..., count − 1, or `knots`.
 
     Attributes:
         prefix: Goes before its hyperparameters' names.
         level: Variance of the signal that the coefficients multiply, which gives the scale its unit.
+        knots: On a graded basis, the lag of each coefficient from the first one's, (count,).
     """
 
     kernel: TunableKernel
@@ -64,6 +65,7 @@ class KernelPrior:
     count: int
     prefix: str = ""
     level: float = 1.0
+    knots: np.ndarray | None = None
     _reach: tuple[Statistics, int, float] | None = field(default=None, init=False, repr=False)
 
     @cached_property
@@ -77,8 +79,17 @@ class KernelPrior:
 
     def covariance(self, x: np.ndarray, count: int) -> Tensor:
         """K on the first `count` coefficients, in the data's units. Another operator's prior overrides this."""
-        lags = torch.arange(count, dtype=torch.float64)[:, None]
-        return kernel_matrix(self.load(x), lags)
+        lags = np.arange(count) if self.knots is None else self.knots[:count]
+        return kernel_matrix(self.load(x), torch.from_numpy(lags.astype(float))[:, None])
+
+    def span(self, count: int) -> int:
+        """The lags that the first `count` coefficients cover."""
+        return count if self.knots is None else int(self.knots[count - 1]) + 1
+
+    @property
+    def _widths(self) -> np.ndarray:
+        """The lags that each coefficient stands for."""
+        return np.ones(self.count) if self.knots is None else np.gradient(self.knots)
 
     def recursion(self, x: np.ndarray) -> tuple[Recursion, np.ndarray] | None:
         """The kernel as a recursion in the data's units, and the Jacobian of its fields; None if it has none."""
@@ -104,18 +115,18 @@ class KernelPrior:
         return Recursion(gain + log_scale.real / 2, *rest), np.array(rows)
 
     def total_variance(self, x: np.ndarray, count: int) -> float:
-        """tr K on the first `count` coefficients."""
+        """tr K on the lags of the first `count` coefficients."""
         found = self.recursion(x)
         if found is None or found[0].swell > 1e12:
             with torch.no_grad():
-                return float(self.covariance(x, count).trace())
-        rate = 2 * found[0].rate
+                return float(self.covariance(x, count).diagonal().numpy() @ self._widths[:count])
+        rate, count = 2 * found[0].rate, self.span(count)
         return math.exp(found[0].log_variance) * (math.expm1(rate * count) / math.expm1(rate) if rate else count)
 
     def reach(self, statistics: Statistics) -> tuple[int, float]:
-        """How many coefficients the data reaches, and the largest squared norm of their columns."""
+        """How many coefficients the data reaches, and the largest squared norm of one lag's column."""
         if self._reach is None or self._reach[0] is not statistics:
-            power = statistics.power[self.start : self.start + self.count]
+            power = statistics.power[self.start : self.start + self.count] / self._widths**2
             largest = max(float(power.max()), 0.0)
             seen = np.flatnonzero(power > 1e-15 * largest)
             self._reach = statistics, int(seen[-1]) + 1 if len(seen) else 1, largest
@@ -128,9 +139,13 @@ class KernelPrior:
         found = self.recursion(x)
         if found is not None and found[0].swell < 1e14:
             recursion = Recursion(found[0].gain - log_noise / 2, *found[0][1:])
-            count = min(count, _significant(recursion, power, accuracy.tail))
+            lags, device = _significant(recursion, power, accuracy.tail), statistics.gram.device
+            count = min(count, lags if self.knots is None else int(self.knots.searchsorted(lags - 1)) + 1)
             if count >= 4 and 1e-16 * recursion.swell * count < accuracy.rounding:
-                return Built(RecursiveFactor(self.start, count, recursion, statistics.gram.device), found[1])
+                if self.knots is None or self.span(count) == count:
+                    return Built(RecursiveFactor(self.start, count, recursion, device), found[1])
+                if not (recursion.a2 or recursion.b):
+                    return Built(GradedFactor(self.start, self.knots[:count], recursion, device), found[1])
         with torch.enable_grad():
             covariance = self.covariance(x, count) * math.exp(-log_noise)
         values = covariance.detach()
@@ -138,7 +153,7 @@ class KernelPrior:
             raise FloatingPointError
         if values.shape != (count, count):
             raise OptionError(f"The kernel gave shape {tuple(values.shape)} on {count} lags; it must be square.")
-        tails = np.sqrt(values.diagonal().clamp_min(0).numpy() * power)[::-1].cumsum()
+        tails = (np.sqrt(values.diagonal().clamp_min(0).numpy() * power) * self._widths[:count])[::-1].cumsum()
         count = max(int((tails > accuracy.tail).sum()), 1)
         factor = DenseFactor.from_covariance(self.start, values[:count, :count].to(statistics.gram.device))
         return Built(factor, covariance=covariance)

@@ -1,14 +1,13 @@
-"""The linear operator of every discrete-time model: lagged signals, observed through a noise filter.
+"""The linear operator of a discrete-time model with a coefficient on every lag, under white noise.
 
-FIR and ARX differ in their terms; initial conditions in what fills the past; offsets, drift and transients are
-nuisance columns X; coloured noise filters every column; outliers are weights or missing samples. A value that is
-not known is NaN, and a row that touches one is skipped.
+FIR and ARX differ in their terms, and initial conditions in what fills the past. An offset and a drift are nuisance
+columns X. A value that is not known is NaN, and a row that touches one is skipped.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import accumulate
 from operator import add
@@ -20,7 +19,6 @@ import torch
 from gpsysid.errors import DataError
 from gpsysid.estimate import Initial, Term
 from gpsysid.model.signals import Signals
-from gpsysid.numerics.autoregression import WHITE, Autoregression
 from gpsysid.numerics.gram import LaggedGram, lagged_product, lagged_rows
 from gpsysid.numerics.statistics import Products, Statistics, triangle
 
@@ -33,15 +31,10 @@ _VALUES = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """y = Xβ + Φθ + v for one output, with D(q) v white.
+    """y = Xβ + Φθ + e for one output.
 
     Attributes:
         skip: Leading rows of each record to leave out.
-        transients: For each record, columns of X on its first rows, (rows, r), whose β has the prior N(0, σ² I).
-        hidden: For each record, samples of the output to treat as missing.
-        weights: For each record, the precision of each row's noise relative to 1 / σ², (N,).
-        floor: The statistics are those expected if each output also carried white noise of this share of its variance.
-        held_out: Leaves out this span of each record's rows, as fractions of them.
     """
 
     signals: Signals
@@ -49,21 +42,36 @@ class Regression:
     terms: tuple[Term, ...]
     initial: Initial
     offset: bool | Literal["linear"]
-    noise: Autoregression = WHITE
     skip: int = 0
-    transients: tuple[np.ndarray, ...] | None = None
-    hidden: tuple[np.ndarray, ...] | None = None
-    weights: tuple[np.ndarray, ...] | None = None
-    floor: float = 0.0
-    held_out: tuple[float, float] | None = None
+
+    @property
+    def records(self) -> range:
+        return range(len(self.signals.records))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each term's signal; a second term on one signal adds its first lag."""
+        names: list[str] = []
+        for term in self.terms:
+            name = (self.signals.inputs if term.kind == "input" else self.signals.outputs)[term.channel]
+            names.append(f"{name}@{term.first}" if name in names else name)
+        return names
+
+    def knots(self, term: int) -> np.ndarray:
+        """The lag of each of a term's coefficients, counted from its first."""
+        return np.arange(self.terms[term].count)
+
+    def response(self, term: int, theta: np.ndarray) -> np.ndarray:
+        """One term's response on each of its lags, (m, k) → (count, k)."""
+        return theta[self.edges[term] : self.edges[term + 1]]
 
     @cached_property
     def edges(self) -> list[int]:
         """Where each term's coefficients start in θ, and last their total m."""
-        return list(accumulate((term.count for term in self.terms), initial=0))
+        return list(accumulate((len(self.knots(term)) for term in range(len(self.terms))), initial=0))
 
     @property
-    def recursive(self) -> bool:
+    def is_arx(self) -> bool:
         return self.terms[-1].kind == "output"
 
     @property
@@ -75,11 +83,19 @@ class Regression:
     def first_row(self) -> int:
         if self.initial == "discard":
             return max(self.skip, *(term.stop - 1 for term in self.terms))
-        return max(self.skip, int(self._rests_at_first_output and self.recursive))  # y[0] may not predict itself
+        return max(self.skip, int(self._rests_at_first_output and self.is_arx))  # y[0] may not predict itself
 
     @property
     def _rests_at_first_output(self) -> bool:
         return self.initial == "steady" or (self.initial == "zero" and bool(self.offset))
+
+    def values(self, record: int, kind: str, channel: int) -> np.ndarray:
+        """The signal that the terms on a channel multiply, (N,)."""
+        return self.signals.values(record, kind, channel)
+
+    def level(self, kind: str, channel: int) -> float:
+        """Its size, squared."""
+        return self.signals.level(kind, channel)
 
     def centre(self, record: int, kind: str, channel: int) -> float:
         """What is taken off a signal so that a large offset costs no digits. The model stays in raw units."""
@@ -92,12 +108,12 @@ class Regression:
         if self.initial == "estimate":
             return float(self.signals.centres[kind][record, channel])
         if self.initial == "steady" or (kind == "output" and self._rests_at_first_output):
-            return float(self.signals.values(record, kind, channel)[0])
+            return float(self.values(record, kind, channel)[0])
         return 0.0
 
     def window(self, record: int, kind: str, channel: int, start: int, stop: int) -> np.ndarray:
         """A centred signal at the times start, ..., stop − 1, which may lie outside the record."""
-        values = self.signals.values(record, kind, channel)
+        values = self.values(record, kind, channel)
         length = len(values)
         if self.initial == "periodic" and (start < 0 or stop > length):
             result = values[np.arange(start, stop) % length].astype(float)
@@ -107,26 +123,20 @@ class Regression:
             result[: low - start] = self.past(record, kind, channel)
             result[high - start :] = np.nan
             result[low - start : high - start] = values[low:high]
-        if self.hidden is not None and (kind, channel) == ("output", self.output):
-            hidden = self.hidden[record]
-            for times in (hidden, hidden - length) if self.initial == "periodic" else (hidden,):
-                result[times[(times >= start) & (times < stop)] - start] = np.nan
         result -= self.centre(record, kind, channel)
         return result
 
     def _series(
-        self, record: int, start: int, stop: int, targets: Sequence[int], noise: Autoregression
+        self, record: int, start: int, stop: int, targets: Sequence[int]
     ) -> tuple[list[np.ndarray], list[int], np.ndarray]:
-        """The flat columns of X, the terms and the targets as filtered series; their counts; and the valid rows."""
-        early, length = start - noise.order, self.signals.lengths[record]
-        series = [np.ones(stop - early)] if self.offset else []
+        """The columns of X, the terms and the targets as series; their counts; and the valid rows."""
+        length = self.signals.lengths[record]
+        series = [np.ones(stop - start)] if self.offset else []
         if self.offset == "linear":  # zero at the last sample, where a simulation takes over
-            series.append((np.arange(early, stop) - (length - 1)) / length)
-        series += [self.window(record, t.kind, t.channel, early - t.stop + 1, stop - t.first) for t in self.terms]
-        series += [self.window(record, "output", target, early, stop) for target in targets]
+            series.append((np.arange(start, stop) - (length - 1)) / length)
+        series += [self.window(record, t.kind, t.channel, start - t.stop + 1, stop - t.first) for t in self.terms]
+        series += [self.window(record, "output", target, start, stop) for target in targets]
         counts = [1] * self.flat + [term.count for term in self.terms] + [1] * len(targets)
-        if noise.order:
-            series = [noise.filter(one) for one in series]
         valid = np.ones(stop - start, dtype=bool)
         for one, count in zip(series, counts, strict=True):
             if np.isnan(one.sum()):
@@ -136,63 +146,28 @@ class Regression:
                 one[missing] = 0
         return series, counts, valid
 
-    def span(self, record: int, fractions: tuple[float, float]) -> tuple[int, int]:
-        """The rows between two fractions of a record's rows."""
-        rows = max(self.signals.lengths[record] - self.first_row, 0)
-        return self.first_row + round(fractions[0] * rows), self.first_row + round(fractions[1] * rows)
+    def used(self, record: int) -> np.ndarray:
+        """Whether each of a record's samples is a row, (N,)."""
+        valid = self._series(record, 0, self.signals.lengths[record], [self.output])[2]
+        valid[: self.first_row] = False
+        return valid
 
-    def _transient(self, record: int, start: int, stop: int) -> np.ndarray:
-        if self.transients is None:
-            return np.zeros((stop - start, 0))
-        columns = self.transients[record]
-        result = np.zeros((stop - start, columns.shape[1]))
-        low, high = max(start, 0), min(stop, len(columns))
-        if low < high:
-            result[low - start : high - start] = columns[low:high]
-        return result
-
-    def _rows(self, record: int, start: int, stop: int, targets: Sequence[int]) -> tuple[np.ndarray, float]:
-        """The valid rows of [X Φ y], whitened and weighted, and what doing that adds to −2 log p(y)."""
-        starting = start == self.first_row and self.noise.order > 0
-        noise = WHITE if starting else self.noise
-        series, counts, valid = self._series(record, start, stop, targets, noise)
-        rows = lagged_rows(series, counts, slice(None))
-        if self.transients is not None:
-            transient = noise.filter(self._transient(record, start - noise.order, stop))
-            rows = np.concatenate([rows[:, : self.flat], transient, rows[:, self.flat :]], axis=1)
-        scale = np.ones(len(rows))
-        if starting:
-            matrix = self.noise.start[: len(rows), : len(rows)]
-            rows, valid, scale = matrix @ rows, np.logical_and.accumulate(valid), matrix.diagonal()
-        if self.weights is not None:
-            root = np.sqrt(self.weights[record][start:stop])
-            rows *= root[:, None]
-            scale = scale * root
-        if self.held_out is not None:
-            low, high = self.span(record, self.held_out)
-            valid[max(low - start, 0) : max(high - start, 0)] = False
-        return rows if valid.all() else rows[valid], -2 * float(np.log(scale[valid]).sum())
-
-    def _chunks(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        settled = min(self.first_row + self.noise.order, stop)
-        if start < settled:  # the first p rows have a filter of their own
-            yield start, settled
-        step = max(_VALUES // self.edges[-1], self.edges[-1])
-        for low in range(max(start, settled), stop, step):
-            yield low, min(low + step, stop)
+    def _blocks(self, record: int, targets: Sequence[int]) -> Iterator[np.ndarray]:
+        length, step = self.signals.lengths[record], max(_VALUES // self.edges[-1], self.edges[-1])
+        for low in range(self.first_row, length, step):
+            series, counts, valid = self._series(record, low, min(low + step, length), targets)
+            yield lagged_rows(series, counts, slice(None) if valid.all() else valid)
 
     def rows(self, record: int) -> Iterator[np.ndarray]:
-        """A record's valid rows of [X Φ y], whitened and weighted, in chunks."""
-        for low, high in self._chunks(self.first_row, self.signals.lengths[record]):
-            yield self._rows(record, low, high, [self.output])[0]
+        """A record's rows of [X Φ y], with white noise, in chunks."""
+        return self._blocks(record, [self.output])
 
     def statistics(self, *, precise: bool = False) -> Statistics:
         """The regression, compressed. `precise` takes a QR of the rows, at O(N m²) in place of O(N m + m²)."""
         outputs = range(len(self.signals.outputs))
-        plain = not self.noise.order and self.transients is self.hidden is self.weights is self.held_out is None
-        if len(outputs) == 1 or not plain or not self.signals.complete:
+        if len(outputs) == 1 or not self.signals.complete:
             return self._statistics([self.output], precise)
-        key, shared = (self.terms, self.initial, self.offset, self.skip, self.floor, precise), self.signals.shared
+        key, shared = (self.terms, self.initial, self.offset, self.skip, precise), self.signals.shared
         if key not in shared:
             if sum(one.gram.numel() for one in shared.values()) > 1 << 25:
                 shared.clear()
@@ -200,66 +175,48 @@ class Regression:
         return shared[key].columns([*range(self.edges[-1]), self.edges[-1] + self.output])
 
     def _statistics(self, targets: Sequence[int], precise: bool) -> Statistics:
-        eliminate, records = Statistics.from_root if precise else Statistics.from_gram, range(len(self.signals.records))
-        try:
-            return reduce(add, (eliminate(*self._compress(record, targets, precise)) for record in records))
-        except np.linalg.LinAlgError:  # XᵀX has lost its rank to rounding, as next to no noise can make it
-            if precise:
-                raise
-            return self._statistics(targets, True)
+        if precise:
+            return reduce(add, (Statistics.from_root(*self._root(record, targets)) for record in self.records))
+        return reduce(add, (Statistics.from_gram(*self._gram(record, targets, None)) for record in self.records))
 
     def products(self, without: tuple[float, float] | None) -> list[Products]:
-        """Each record's Gram matrix of [X Φ y], with a span of its rows left out."""
-        rest = replace(self, held_out=without)
-        return [rest._compress(record, [self.output], False) for record in range(len(self.signals.records))]
+        """Each record's Gram matrix of [X Φ y], with a span of its rows left out, given as fractions of them."""
+        return [self._gram(record, [self.output], without) for record in self.records]
 
-    def _compress(self, record: int, targets: Sequence[int], precise: bool) -> Products:
-        """With `precise`, a triangular root stands for the Gram matrix."""
-        length = self.signals.lengths[record]
-        reach, extra = (0, 0) if self.transients is None else self.transients[record].shape
-        width = self.flat + extra + self.edges[-1] + len(targets)
-        # Rows up to `split` are built; the rest, where Φ is plain Toeplitz, are reached through correlations.
-        plain = min(max(self.first_row, reach) + self.noise.order, length)
-        split = length if precise or self.weights is not None else plain
-        low, high = (length, length) if self.held_out is None else self.span(record, self.held_out)
-        runs = [self._correlated(record, a, b, targets) for a, b in ((split, low), (max(split, high), length)) if a < b]
-        rows, logdet = sum(count for _, count in runs), 0.0
-        total = reduce(add, (gram for gram, _ in runs)) if runs else torch.zeros(width, width, dtype=torch.float64)
-        if runs and extra:  # room for the transient columns, which are zero on those rows
-            order = np.r_[: self.flat, np.zeros(extra, dtype=int), self.flat : width - extra]
-            total = total[order[:, None], order]
-            total[self.flat : self.flat + extra] = total[:, self.flat : self.flat + extra] = 0
-        for low, high in self._chunks(self.first_row, split):
-            block, cost = self._rows(record, low, high, targets)
-            part = torch.from_numpy(block)
-            total = triangle(total, part) if precise else total.addmm_(part.T, part)
-            rows, logdet = rows + len(block), logdet + cost
+    def _root(self, record: int, targets: Sequence[int]) -> Products:
+        """With a triangular root in place of the Gram matrix."""
+        width = self.flat + self.edges[-1] + len(targets)
+        total, rows = torch.zeros(width, width, dtype=torch.float64), 0
+        for block in self._blocks(record, targets):
+            total, rows = triangle(total, torch.from_numpy(block)), rows + len(block)
+        self.require_rows(record, rows)
+        return Products(total, rows, np.zeros(self.flat))
+
+    def _gram(self, record: int, targets: Sequence[int], without: tuple[float, float] | None) -> Products:
+        first, length = self.first_row, self.signals.lengths[record]
+        low, high = (first + round(share * max(length - first, 0)) for share in without or (1.0, 1.0))
+        runs = [self._correlated(record, a, b, targets) for a, b in ((first, low), (high, length)) if a < b]
+        rows = sum(count for _, count in runs)
+        self.require_rows(record, rows)
+        return Products(reduce(add, (gram for gram, _ in runs)), rows, np.zeros(self.flat))
+
+    def require_rows(self, record: int, rows: int) -> None:
+        """Refuse a record with so few usable `rows` that its own offset takes them all."""
         if rows < max(self.flat, 1):
             where = f" of experiment {record}" if len(self.signals.records) > 1 else ""
             raise DataError(
-                f"Too few samples: {rows} of the {length} rows{where} can be used for "
-                f"{self.signals.outputs[self.output]}. A row is lost when it touches a missing output, "
+                f"Too few samples: {rows} of the {self.signals.lengths[record]} rows{where} can be used for "
+                f"{self.signals.outputs[self.output]}. A row is lost when it touches a missing sample, "
                 'or under initial="discard" when it reaches back before the record. '
                 'Record more, use fewer lags, or use initial="estimate".'
             )
-        if self.floor:
-            added = torch.from_numpy(np.r_[np.zeros(self.flat + extra), rows * self._floors(targets)])
-            total = triangle(total, added.sqrt().diag()) if precise else total + added.diag()
-        return Products(total, rows, np.array([0.0] * self.flat + [1.0] * extra), logdet)
-
-    def _floors(self, targets: Sequence[int]) -> np.ndarray:
-        """The variance that `floor` adds to each column of [Φ y]."""
-        columns = [(term.kind, term.channel, term.count) for term in self.terms] + [("output", k, 1) for k in targets]
-        variances = [self.signals.variance(kind, channel) * (kind == "output") for kind, channel, _ in columns]
-        gain = self.floor * float(self.noise.polynomial @ self.noise.polynomial)
-        return gain * np.repeat(variances, [count for *_, count in columns])
 
     def _correlated(self, record: int, start: int, stop: int, targets: Sequence[int]) -> tuple[torch.Tensor, int]:
-        """The Gram matrix of the valid rows from `start` to `stop`, without transient columns; and their number."""
+        """The Gram matrix of the valid rows from `start` to `stop`, and their number."""
         step = max(_ROWS, 8 * self.edges[-1])
         gram, skipped, rows = None, None, 0
         for low in range(start, stop, step):
-            series, counts, valid = self._series(record, low, min(low + step, stop), targets, self.noise)
+            series, counts, valid = self._series(record, low, min(low + step, stop), targets)
             gram = gram or LaggedGram(counts)
             gram.add(series)
             invalid = np.flatnonzero(~valid)
@@ -270,32 +227,13 @@ class Regression:
         assert gram is not None
         return gram.total() if skipped is None else gram.total().sub_(skipped), rows
 
-    def explained(
-        self, record: int, theta: np.ndarray, beta: np.ndarray, start: int, stop: int, *, own_past: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Xβ + Φθ, unfiltered, for k sets of coefficients: (m, k), (columns of X, k) → (stop − start, k).
-
-        Without `own_past` it leaves out the terms on outputs. It comes with the centred y, which is NaN on the rows
-        that are skipped.
-        """
-        series, _, valid = self._series(record, start, stop, [self.output], WHITE)
-        total = self._transient(record, start, stop) @ beta[self.flat :]
-        for column, value in zip(series[: self.flat], beta, strict=False):
-            total += column[:, None] * value
-        for one, term, at in zip(series[self.flat : -1], self.terms, self.edges, strict=False):
-            if own_past or term.kind == "input":
-                total += lagged_product(one, theta[at : at + term.count])
-        valid[: max(self.first_row - start, 0)] = False
-        return total, np.where(valid, series[-1], np.nan)
-
-    def residuals(self, record: int, theta: np.ndarray, beta: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """v = y − Xβ − Φθ as in `explained`; NaN on the rows that are skipped."""
-        total, measured = self.explained(record, theta, beta, start, stop)
-        return measured[:, None] - total
-
-    def innovations(self, residuals: np.ndarray) -> np.ndarray:
-        """e = D(q) v from one record's `residuals`, (N, k)."""
-        return np.concatenate([residuals[: self.first_row], self.noise.whiten(residuals[self.first_row :])])
+    def residuals(self, record: int, theta: np.ndarray, beta: np.ndarray, rows: int) -> np.ndarray:
+        """y − Xβ − Φθ on a record's first `rows` samples, NaN on those that are skipped."""
+        series, counts, valid = self._series(record, 0, min(rows, self.signals.lengths[record]), [self.output])
+        parts = np.split(np.concatenate([-beta, -theta, [1.0]]), np.cumsum(counts)[:-1])
+        valid[: self.first_row] = False
+        total = sum(lagged_product(one, part[:, None])[:, 0] for one, part in zip(series, parts, strict=True))
+        return np.where(valid, total, np.nan)
 
     def constant(self, record: int, statistics: Statistics) -> tuple[np.ndarray, float]:
         """A record's raw constant κ given θ: its mean is `weights` @ [−θ, 1], and its variance σ² · `variance`."""

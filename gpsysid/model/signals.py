@@ -53,6 +53,16 @@ class Signals:
         medians = [[_median(channel) for channel in record.y.T] for record in self.records]
         return {"input": self.means["input"], "output": np.array(medians)}
 
+    def altered(self, kind: str, channel: int, values: Sequence[np.ndarray]) -> Signals:
+        """A copy with other `values`, (N,) for each record, in one channel."""
+        records = []
+        for record, column in zip(self.records, values, strict=True):
+            name = "u" if kind == "input" else "y"
+            array = np.array(getattr(record, name), dtype=float)
+            array[:, channel] = column
+            records.append(record._replace(**{name: array}))
+        return Signals(records)
+
     def values(self, record: int, kind: str, channel: int) -> np.ndarray:
         data = self.records[record]
         return (data.u if kind == "input" else data.y)[:, channel]

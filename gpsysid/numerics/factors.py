@@ -188,15 +188,25 @@ class RecursiveFactor(Factor):
         With `mean`, C is the evidence: S is `sensitivity` + mean meanᵀ, and leaves out the part of −log det P.
         Where b = 0, the bands of S are enough.
         """
-        _, _, a1, a2, b = self.recursion
+        b = self.recursion.b
         diagonals, evidence = self._diagonals(sensitivity), mean is not None
         if mean is not None:
             values = mean.cpu().numpy()
             diagonals = [band + values[k:] * values[: self.size - k] for k, band in enumerate(diagonals)]
-        main, first = diagonals[:2]
         envelope = 2 * (evidence - self._weigh(diagonals))
+        slopes = self._polynomial_slopes(diagonals, evidence)
+        by_b = 0.0
+        if b:
+            assert isinstance(sensitivity, Tensor)
+            by_b = -2 * self._below_diagonal(sensitivity if mean is None else sensitivity.addr(mean, mean))
+        return np.array([envelope.sum(), envelope @ self.lags + b * by_b, *slopes, by_b])
+
+    def _polynomial_slopes(self, diagonals: list[np.ndarray], evidence: bool) -> tuple[float, float]:
+        """The gradient over a1 and a2, from the bands of S."""
+        _, _, a1, a2, _ = self.recursion
+        main, first = diagonals[:2]
         by_a1 = 2 * (a1 * main[1:-1].sum() + first.sum())
-        by_a2 = by_b = 0.0
+        by_a2 = 0.0
         if a2:
             inner = first[1:-1].sum()
             by_a1 += 2 * a2 * inner
@@ -205,10 +215,7 @@ class RecursiveFactor(Factor):
             low, high = 1 / (1 + a1 + a2), 1 / (1 - a1 + a2)
             by_a1 -= low - high
             by_a2 -= (low + high - 2 / (1 - a2)) * bool(a2)
-        if b:
-            assert isinstance(sensitivity, Tensor)
-            by_b = -2 * self._below_diagonal(sensitivity if mean is None else sensitivity.addr(mean, mean))
-        return np.array([envelope.sum(), envelope @ self.lags + b * by_b, by_a1, by_a2, by_b])
+        return by_a1, by_a2
 
     def _below_diagonal(self, sensitivity: Tensor) -> float:
         """Σ_{i > j} (−b)^(i − j − 1) (PS)[i, j], since a change of b has E = q⁻¹ / (1 + b q⁻¹)."""
@@ -226,3 +233,25 @@ class RecursiveFactor(Factor):
             product[:-k].addcmul_(sensitivity[k:], bands[k])
         sums = padded.as_strided((size, reach), (reach + size + 1, 1)).sum(0).cpu().numpy()
         return float(sums @ (-self.recursion.b) ** np.arange(reach - 1, -1, -1))
+
+
+class GradedFactor(RecursiveFactor):
+    """A first-order `Recursion` at increasing whole `lags` from 0. The process is Markov, so P is still tridiagonal."""
+
+    def __init__(self, start: int, lags: np.ndarray, recursion: Recursion, device: torch.device) -> None:
+        self.recursion, self.start, self.lags = recursion, start, lags
+        self.count = self.size = len(lags)
+        self.envelope = torch.from_numpy(np.exp(recursion.gain + recursion.rate * lags)[:, None]).to(device)
+        pole = complex(-recursion.a1, -1e-100)  # a complex step in a1 gives the derivatives too
+        correlation = pole.real ** (np.diff(lags) - 1) * (pole.real + 1j * pole.imag * np.diff(lags))
+        inverse = (1 - pole**2) / (1 - correlation**2)
+        main = np.append(1 - pole**2, inverse)
+        logdet = np.log(main).sum()
+        main[:-1] += inverse * correlation**2
+        first = -inverse * correlation
+        self.bands, self.logdet = [main.real.copy(), first.real.copy()], float(logdet.real)
+        self._slopes = main.imag * 1e100, first.imag * 2e100, float(logdet.imag) * 1e100
+
+    def _polynomial_slopes(self, diagonals: list[np.ndarray], evidence: bool) -> tuple[float, float]:
+        main, first, logdet = self._slopes
+        return float(main @ diagonals[0] + first @ diagonals[1]) - logdet * evidence, 0.0

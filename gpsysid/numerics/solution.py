@@ -101,6 +101,11 @@ class Solution:
             result[factor.rows].add_(factor.lift(matrix[part]))
         return result
 
+    @property
+    def imprecise(self) -> bool:
+        """Whether yᵀy − bᵀθ̂ has too few digits left, as for nearly noise-free data, so that a QR is needed."""
+        return self.statistics.root is None and self.residual < 1e-8 * self.statistics.energy
+
     def deviance(self, noise_variance: float) -> float:
         """−2 log p(y): the cost (29) with its constants."""
         return self.residual / noise_variance + self.rows * math.log(2 * math.pi * noise_variance) + self.logdet

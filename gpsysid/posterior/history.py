@@ -11,7 +11,7 @@ import numpy as np
 from gpsysid.arguments import same_order
 from gpsysid.data import Data, as_signal
 from gpsysid.errors import DataError, OptionError
-from gpsysid.estimate import Estimate, Initial
+from gpsysid.estimate import Estimate, Initial, checksum
 from gpsysid.numerics.gaps import interpolated
 from gpsysid.posterior.models import lag_range
 
@@ -100,7 +100,9 @@ def _joined(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None, 
         rules = [past] * len(rules)
     if past is None or isinstance(past, str):
         description = "; ".join(dict.fromkeys(_DESCRIPTIONS[rule] for rule in rules))
-        return Record(u, y, 0, None if set(rules) == {"periodic"} else _levels(estimate, rules, u), description)
+        return Record(
+            u, y, 0, None if set(rules) == {"periodic"} else _levels(estimate, rules, u, past is None), description
+        )
 
     earlier = as_inputs(estimate, past, "past")
     levels, description = _levels(estimate, rules, earlier), f"the {len(earlier):,} samples given"
@@ -118,6 +120,10 @@ def _joined(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None, 
     return Record(np.concatenate([earlier, u]), y, len(earlier), levels, description)
 
 
-def _levels(estimate: Estimate, rules: list[str], u: np.ndarray) -> np.ndarray:
+def _levels(estimate: Estimate, rules: list[str], u: np.ndarray, fitted: bool = True) -> np.ndarray:
     held = {"zero": np.zeros(u.shape[1]), "steady": interpolated(u)[0] if np.isnan(u[0]).any() else u[0]}
-    return np.array([held.get(rule, estimate.input_mean) for rule in rules], dtype=float)
+    levels = np.array([held.get(rule, estimate.input_mean) for rule in rules], dtype=float)
+    if fitted and checksum(u) == estimate.opening:  # the training record, whose past the fit has estimated
+        for level, equation in zip(levels, estimate.equations, strict=True):
+            level[: len(equation.before)] = equation.before
+    return levels

@@ -13,10 +13,11 @@ from gpsysid.data import Data
 from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief, Equation, Finding
 from gpsysid.fitting.fit import announce, assemble
-from gpsysid.fitting.options import DEFAULTS, Options
 from gpsysid.fitting.outcome import Selection
 from gpsysid.fitting.selection import select
+from gpsysid.inference.options import DEFAULTS, Options
 from gpsysid.model.belief import conditional
+from gpsysid.model.design import Design
 from gpsysid.model.objective import Evaluation, Objective
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.progress import showing
@@ -105,11 +106,15 @@ def mixed_equation(
     """The record of a mixture over draws, whose choices say what was sampled and what was not."""
     options, regression = selection.best.structure.options, selection.best.regression
     automatic = ["model", "kernel", "lags", "delay", "noise", "initial"] + ["share"] * (len(regression.terms) > 1)
-    settled = [name for name in automatic if getattr(options, name) is None]
-    settled += ["the noise filter"] * bool(regression.noise.order)
-    settled += ["the Student-t weights"] * (regression.weights is not None)
-    settled += ["the outliers left out"] * (regression.hidden is not None)
-    settled += ["the transient's prior"] * (regression.transients is not None)
+    values = {name: getattr(options, name) for name in automatic}
+    settled = [name for name, value in values.items() if value is None or (name in ("lags", "delay") and None in value)]
+    if isinstance(regression, Design):
+        settled += ["the noise filter"] * bool(regression.noise.colour.order or regression.noise.drift)
+        settled += ["the Student-t weights"] * (regression.weights is not None)
+        settled += ["the outliers left out"] * (
+            selection.diagnosis is not None and regression.signals is not selection.diagnosis.logged
+        )
+        settled += ["the transient's prior"] * (regression.initial == "estimate")
     equation = selection.equation(belief, exact, noise_variance)
     choices = equation.choices | {"tuning": "full Bayes; the hyperparameters shown are medians", "sampling": sampling}
     if settled:

@@ -11,7 +11,7 @@ import pytest
 from gpsysid.cli import fit as fit_command
 from gpsysid.cli.messages import in_shell_words
 from gpsysid.fitting.fit import fit
-from gpsysid.fitting.options import DEFAULTS
+from gpsysid.inference.options import DEFAULTS
 from gpsysid.loading.load import load
 from gpsysid.reading.read import read
 

@@ -1,6 +1,5 @@
 """Each criterion against its definition, by refitting."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,8 +9,9 @@ from reference import assert_close, textbook
 from scipy.linalg import block_diag
 
 import gpsysid as gs
-from gpsysid.fitting.options import Options
 from gpsysid.fitting.selection import select
+from gpsysid.inference.options import Options
+from gpsysid.model.design import Design, Unknown
 from gpsysid.model.prior import EXACT
 from gpsysid.model.signals import Signals
 
@@ -86,7 +86,8 @@ def test_a_transient_and_the_response_share_one_hat_matrix(name):
     structure = select(signals, 0, Options.parse(options, signals)).best.structure
     columns = np.zeros((N, 3))
     columns[:20] = PHI[:20, :3] + np.random.default_rng(0).normal(size=(20, 3))  # much like the response's own
-    objective = structure.on(replace(structure.regression, transients=(columns[:20],))).objective()
+    unknown = (Unknown(columns[:, :0], columns, columns[:, :0]),)
+    objective = structure.on(Design(signals, 0, structure.regression.terms, "zero", True, unknown=unknown)).objective()
     point = np.log([NOISE, 0.3, 0.7 / 0.3])
 
     design = np.hstack([PHI, columns, ONES])

@@ -162,7 +162,7 @@ def test_closed_loop():
     y = signal.lfilter(b, a + b, r) + signal.lfilter(a, a + b, noise)
     with pytest.warns(gs.FeedbackWarning, match="feedback from y to u"):
         post = gs.fit(gs.Data(r - y, y))
-    assert equation(post).choices["model"].startswith("ARX")
+    assert "output error" not in set(post.components.noise)
     assert equation(post).terms[0].first == 1
     assert post.gain().mean == pytest.approx(2.5, rel=0.15)
 
@@ -208,7 +208,7 @@ def test_measured_plants(public_data, file, inputs, output, best):
 def test_the_ball_and_beam_is_flagged(public_data):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        gs.fit(gs.Data(*np.loadtxt(public_data / "daisy" / "ballbeam.dat")[:500].T), lags=100, progress=False)
+        gs.fit(gs.Data(*np.loadtxt(public_data / "daisy" / "ballbeam.dat")[:500].T), progress=False)
     assert gs.UnstableWarning in {one.category for one in caught}
 
 

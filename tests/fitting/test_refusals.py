@@ -54,7 +54,8 @@ def test_options(options, message):
     [
         (gs.Data(0 * U, Y), {}, "no excitation"),
         (gs.Data(0 * U + 0.1, Y), {"initial": "steady"}, 'initial="zero"'),
-        (gs.Data(np.column_stack([U, 0 * U]), Y), {}, "Input u2 gives no excitation"),
+        (gs.Data(np.column_stack([U, 0 * U]), Y), reference.textbook(5, share="none"), "Input u2 gives no excitation"),
+        (gs.Data(np.column_stack([U, np.nan * U]), Y), {}, "input u2 is missing"),
         (gs.Data(U, 0 * Y + 0.1), {}, "is constant"),
         (gs.Data(U, Y * np.nan), {}, "missing"),
         (DATA[:2], {}, "Too few samples"),

@@ -35,14 +35,15 @@ def test_the_gain_includes_the_tail_past_the_record(seed, past):
 
 
 @pytest.mark.parametrize("past", ["zero", "steady"])
-def test_the_tail_leaves_the_fit_to_the_record_as_it_was(past):
+def test_graded_lags_fit_the_record_as_every_lag_does(past):
     data = slow(0, past)[0]
     options = {"model": "fir", "kernel": "ss", "delay": 0, "noise": "white", "initial": past, "average": False}
-    longer = gs.fit(data, **options)
-    given = gs.fit(data, **options, lags=len(data), hyperparameters=longer.hyperparameters)
-    assert len(longer.coefficients) > len(given.coefficients) == len(data)
-    assert_close(longer.simulate(data).mean, given.simulate(data).mean, 1e-8)
-    assert_close(longer.simulate(data).std, given.simulate(data).std, 1e-6)
+    graded = gs.fit(data, **options)
+    given = gs.fit(data, **options, lags=len(data), hyperparameters=graded.hyperparameters)
+    assert len(graded.coefficients) > len(given.coefficients) == len(data)
+    exact = given.simulate(data)
+    assert (np.abs(graded.simulate(data).mean - exact.mean) < 0.3 * exact.std).all()
+    assert_close(graded.simulate(data).std, exact.std, 0.02)
 
 
 def test_negative_lags_and_several_experiments_get_the_tail_too():

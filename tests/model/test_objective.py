@@ -13,8 +13,8 @@ from reference import assert_close
 
 import gpsysid as gs
 from gpsysid import kernels
-from gpsysid.fitting.options import CRITERIA, Options
 from gpsysid.fitting.selection import select
+from gpsysid.inference.options import CRITERIA, Options
 from gpsysid.model.bounds import Coordinate
 from gpsysid.model.prior import EXACT, KernelPrior
 from gpsysid.model.signals import Signals

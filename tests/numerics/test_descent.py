@@ -26,11 +26,13 @@ def test_angles_give_back_the_polynomial_and_its_slopes():
 
 
 def test_rational_fit_finds_the_poles_and_prefers_the_true_order():
-    rng = np.random.default_rng(1)
-    g = signal.lfilter([0, 0, 1, 0.5], [1, -1.5, 0.7], np.eye(80)[0])
-    noisy = g + 0.02 * rng.standard_normal(80)
-    target = Target(np.eye(80) / 0.02**2, noisy / 0.02**2, g @ g)
-    seeds = dominant_poles(noisy[2:], 4)
-    fits = [fit_rational(target, Order(2, r, r), angles_of(seeds[r - 1])) for r in (1, 2, 3, 4)]
+    u, e = np.random.default_rng(1).standard_normal((2, 400))
+    y = signal.lfilter([0, 0, 1, 0.5], [1, -1.5, 0.7], u)[100:] + 0.3 * e[100:] + 5
+    g = signal.lfilter([1, 0.5], [1, -1.5, 0.7], np.eye(80)[0])
+    table = np.column_stack([np.ones(300), y / 0.3])
+    target = Target(u[100:, None, None], 0, [np.arange(300)], lambda x: x, table, np.zeros(1), [g @ g / 0.09], 15.0)
+    seeds = dominant_poles(g + 0.02 * e[:80], 4)
+    fits = [fit_rational(target, Order((2,), r, r), angles_of(seeds[r])) for r in (1, 2, 3, 4)]
     assert np.argmin([fit.cost for fit in fits]) == 1
-    assert polynomial(fits[1].angles)[0] == pytest.approx([1, -1.5, 0.7], abs=0.01)
+    assert fits[1].a == pytest.approx([1, -1.5, 0.7], abs=0.01)
+    assert 0.3 * fits[1].basis(0, 80)[0] == pytest.approx(g, abs=0.05)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpsysid.fitting import criteria
+from gpsysid.inference import criteria
 from gpsysid.model.objective import Criterion
 from gpsysid.numerics.statistics import Products, Statistics
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpsysid.fitting.candidate import Candidate, Structure, tune
-from gpsysid.fitting.search import LOOSE
-from gpsysid.fitting.starts import probe
+from gpsysid.inference.candidate import Candidate, Structure, tune
+from gpsysid.inference.search import LOOSE
+from gpsysid.inference.starts import probe
 from gpsysid.model.objective import Evaluation, Objective
 
 #: Delays tried in one pass; a longer range is narrowed over several passes.
@@ -25,11 +25,10 @@ def delayed(structure: Structure, term: int, delay: int) -> Structure:
 
 def allowed(structure: Structure, term: int) -> range:
     """The delays of a term that the data can tell apart."""
-    start, count = structure.regression.edges[term], structure.regression.terms[term].count
-    power = structure.statistics.power[start : start + count]
+    power = structure.statistics.power[slice(*structure.regression.edges[term : term + 2])]
     # Lag 0 of an input that is on from the first sample is the offset over again.
     seen = np.flatnonzero(power > 1e-12 * power.max())
-    last = min(int(seen[-1]) - 2, count - (structure.options.lags or 1))
+    last = min(int(seen[-1]) - 2, len(power) - (structure.options.lags[structure.regression.terms[term].channel] or 4))
     return range(int(seen[0]), max(last, int(seen[0]), structure.delays[term]) + 1)
 
 
@@ -60,6 +59,17 @@ def best_delay(candidate: Candidate, term: int) -> Candidate:
         low, high = tried[max(place - 1, 0)], tried[min(place + 1, len(tried) - 1)]
 
 
+def nearest(candidate: Candidate, term: int, lag: int) -> Candidate:
+    """`candidate` retuned with one term starting at its last knot up to `lag`, if that is more probable."""
+    structure, options = candidate.structure, allowed(candidate.structure, term)
+    knots = structure.regression.terms[term].first + structure.regression.knots(term)
+    delay = min(max(int(knots.searchsorted(lag, "right")) - 1, options[0]), options[-1])
+    if delay == structure.delays[term]:
+        return candidate
+    rival = tune(delayed(structure, term, delay), candidate.evaluation.point, LOOSE, candidate.value)
+    return min(candidate, rival, key=lambda one: one.value)
+
+
 def neighbours(candidate: Candidate, term: int) -> Iterator[tuple[Structure, Evaluation, int]]:
     """The other delays of one input that carry weight, at the same hyperparameters, and how many each stands for."""
     evaluation, centre = candidate.evaluation, candidate.structure.delays[term]
@@ -84,15 +94,3 @@ def settle(candidate: Candidate, term: int) -> Candidate:
             break
         candidate = tune(rival[0], rival[1].point, LOOSE)
     return candidate
-
-
-def with_lags(candidate: Candidate, lags: int) -> Candidate:
-    """`candidate` retuned with `lags` coefficients from each delay on, and room for rival delays just after it."""
-    structure, regression = candidate.structure, candidate.regression
-    spare = 0 if regression.initial == "discard" else _TRIED  # under "discard" each lag costs a row
-    terms = tuple(
-        replace(term, count=delay + lags + spare) if term.kind == "input" else term
-        for term, delay in zip(regression.terms, structure.delays, strict=True)
-    )
-    structure = replace(structure, options=replace(structure.options, lags=lags)).on(replace(regression, terms=terms))
-    return tune(structure, candidate.evaluation.point, LOOSE)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from gpsysid.errors import DataError, OptionError
-from gpsysid.fitting.criteria import least_squares_variance
-from gpsysid.fitting.folds import criterion_for
-from gpsysid.fitting.options import Options
-from gpsysid.fitting.oracle import Oracle
-from gpsysid.fitting.search import NO_COVARIANCE, TIGHT, Effort, polish, search
+from gpsysid.inference.criteria import least_squares_variance
+from gpsysid.inference.folds import criterion_for
+from gpsysid.inference.options import Options
+from gpsysid.inference.oracle import Oracle
+from gpsysid.inference.search import NO_COVARIANCE, TIGHT, Effort, polish, search
 from gpsysid.limits import check_coefficients
 from gpsysid.model.objective import Evaluation, Objective
 from gpsysid.model.prior import EXACT, KernelPrior
@@ -62,13 +63,19 @@ class Structure:
 
     @cached_property
     def priors(self) -> list[KernelPrior]:
-        signals, terms, priors = self.regression.signals, self.regression.terms, []
-        for term, start, kernel, delay in zip(terms, self.regression.edges, self.kernels, self.delays, strict=False):
-            name = (signals.inputs if term.kind == "input" else signals.outputs)[term.channel]
-            count = min(term.count - delay, (self.options.lags if term.kind == "input" else None) or term.count)
-            level = signals.level(term.kind, term.channel) or 1.0
-            priors.append(KernelPrior(kernel, start + delay, count, f"{name}." if len(terms) > 1 else "", level))
+        regression, priors = self.regression, []
+        for k, (term, kernel, delay) in enumerate(zip(regression.terms, self.kernels, self.delays, strict=True)):
+            given = self.options.lags[term.channel] if term.kind == "input" else None
+            knots = regression.knots(k)[delay:][:given]
+            graded = knots - knots[0] if knots[-1] - knots[0] >= len(knots) else None
+            prefix = f"{regression.names[k]}." if len(regression.terms) > 1 else ""
+            level = regression.level(term.kind, term.channel) or 1.0
+            priors.append(KernelPrior(kernel, regression.edges[k] + delay, len(knots), prefix, level, graded))
         return priors
+
+    def first_lag(self, term: int) -> int:
+        """The first lag of a term that is not held at zero."""
+        return self.regression.terms[term].first + int(self.regression.knots(term)[self.delays[term]])
 
     def objective(self, *, regularized: bool | None = None, profile: bool = True) -> Objective:
         """The cost that the options ask for. Averaging needs proper priors, so it turns the default ones on."""
@@ -116,15 +123,13 @@ class Structure:
 
     def _basis(self) -> list[DenseFactor]:
         factors = []
-        for responses, term, start in zip(
-            self.options.basis or (), self.regression.terms, self.regression.edges, strict=False
-        ):
-            if responses is None:
+        for k, (term, start) in enumerate(zip(self.regression.terms, self.regression.edges, strict=False)):
+            if self.options.basis is None or (responses := self.options.basis[term.channel]) is None:
                 continue
-            lags = np.arange(term.first, term.stop)
+            lags = term.first + self.regression.knots(k)
             known = (lags >= 0) & (lags < len(responses))
             root = torch.from_numpy(responses[lags * known] * known[:, None]).to(self.statistics.gram.device)
-            seen = root.T @ self.statistics.gram[start : start + term.count, start : start + term.count] @ root
+            seen = root.T @ self.statistics.gram[start : start + len(lags), start : start + len(lags)] @ root
             size = seen.diagonal().sqrt()
             if not size.all() or torch.linalg.eigvalsh(seen / size / size[:, None])[0] < 1e-12:
                 raise OptionError(
@@ -159,19 +164,24 @@ class Candidate:
         edges = self.regression.edges
         return self.evaluation.solution.mean[edges[term] : edges[term + 1]].cpu().numpy()
 
-    def silent(self, term: int) -> bool:
-        """Whether the output is about as probable without one term."""
+    def silent(self, *terms: int) -> bool:
+        """Whether the output is about as probable without some terms."""
         evaluation, basis = self.evaluation, self.structure.options.basis
-        objective = evaluation.objective
-        point, part = evaluation.point.copy(), objective.parts[term]
-        point[part] = np.where(objective.scales[part], -math.inf, point[part])
-        without = (
-            None if basis and basis[term] is not None else objective.likelihood().evaluate(point, evaluation.accuracy)
-        )
-        return without is not None and without.deviance < evaluation.deviance + _DETECTED
+        objective, point = evaluation.objective, evaluation.point.copy()
+        for term in terms:
+            part = objective.parts[term]
+            point[part] = np.where(objective.scales[part], -math.inf, point[part])
+        free = basis and any(basis[self.regression.terms[term].channel] is not None for term in terms)
+        without = None if free else objective.likelihood().evaluate(point, evaluation.accuracy)
+        return without is not None and without.deviance < evaluation.deviance + _DETECTED * len(terms)
 
     def silent_inputs(self) -> tuple[int, ...]:
-        return tuple(filter(self.silent, range(len(self.regression.signals.inputs))))
+        """The inputs that the output can do without. Of several that stand in for each other, none counts."""
+        terms = {k: one.channel for k, one in enumerate(self.regression.terms) if one.kind == "input"}
+        quiet = [k for k in terms if self.silent(k)]
+        quiet = quiet if len(quiet) < 2 or self.silent(*quiet) else []
+        heard = {channel for k, channel in terms.items() if k not in quiet}
+        return tuple(channel for channel in range(len(self.regression.signals.inputs)) if channel not in heard)
 
     def exact(self) -> Evaluation:
         """The optimum again with nothing neglected, by QR where the Gram matrix has too few digits for it."""
@@ -198,10 +208,7 @@ def tune(
     objective = structure.objective()
     found = None if start is None else polish(objective, start, effort, to_beat)
     found = found or search(objective, effort)
-    # yᵀy − bᵀĝ has no digits left for nearly noise-free data.
-    if structure.statistics.root is None and (
-        found is None or found.trial.solution.residual < 1e-8 * structure.statistics.energy
-    ):
+    if structure.statistics.root is None and (found is None or found.trial.solution.imprecise):
         precise = replace(structure, statistics=compress(structure.regression, structure.options, precise=True))
         return tune(precise, None if found is None else found.trial.point, effort)
     if found is None:
@@ -220,9 +227,9 @@ def compress(regression: Regression, options: Options, *, precise: bool = False)
             f"Too few samples: only {statistics.rows:g} rows are left to fit {output}, and it takes 3. Record more"
             + (', use fewer lags, or use initial="estimate".' if regression.initial == "discard" else ".")
         )
-    for term, start in zip(regression.terms, regression.edges, strict=False):
-        power = statistics.power[start : start + term.count].max()
-        if term.kind == "input" and not power > 1e-12 * signals.level("input", term.channel) > 0:
+    for term, part in zip(regression.terms, pairwise(regression.edges), strict=True):
+        power = statistics.power[slice(*part)].max()
+        if term.kind == "input" and not power > 1e-12 * regression.level("input", term.channel) > 0:
             raise NoExcitation(
                 f"Input {signals.inputs[term.channel]} gives no excitation on lags {term.first} to {term.stop - 1}: "
                 "it never changes, or not within reach of the fitted rows. If it was switched on at the first "

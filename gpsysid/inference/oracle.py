@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gpsysid.arguments import is_number
 from gpsysid.errors import OptionError
-from gpsysid.fitting import criteria
+from gpsysid.inference import criteria
 from gpsysid.model.objective import Criterion
 from gpsysid.model.regression import Regression
 
@@ -48,8 +48,8 @@ class Oracle:
                 f"The oracle's response must have shape (time, {shape[0]}, {shape[1]}): time, outputs, inputs."
             )
         parts = []
-        for term in regression.terms:
-            lags = np.arange(term.first, term.stop)
+        for k, term in enumerate(regression.terms):
+            lags = term.first + regression.knots(k)
             known = (lags >= 0) & (lags < len(response))
             parts.append(np.where(known, response[lags * known, regression.output, term.channel], 0.0))
         return torch.from_numpy(np.concatenate(parts)).to(device)

@@ -112,7 +112,8 @@ def _rungs(
     objective: Objective, point: np.ndarray, blocks: Sequence[int], ratio: float, shortest: float
 ) -> Iterator[np.ndarray]:
     """`point` with the shapes of `blocks` at each memory in turn, the longest first."""
-    longest = max(max(objective.priors[block].reach(objective.statistics)[0] for block in blocks) / 1.5, 4.0)
+    priors = [objective.priors[block] for block in blocks]
+    longest = max(max(prior.span(prior.reach(objective.statistics)[0]) for prior in priors) / 1.5, 4.0)
     count, tried = math.ceil(math.log(longest / shortest) / math.log(ratio)), None
     for rung in range(count + 1):
         point, memory = point.copy(), longest * (shortest / longest) ** (rung / count)

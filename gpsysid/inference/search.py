@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpsysid.fitting import starts
-from gpsysid.fitting.starts import Probe
+from gpsysid.inference import starts
+from gpsysid.inference.starts import Probe
 from gpsysid.model.objective import Evaluation, Objective
 from gpsysid.model.prior import COARSE, SEARCH, Accuracy
 from gpsysid.numerics.descent import Descent, descend

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from gpytorch.kernels import Kernel
 
-from gpsysid.arguments import choice, delays, is_number, is_whole, per_input, refuse_unknown
+from gpsysid.arguments import choice, delays, for_each_input, is_number, is_whole, per_input, refuse_unknown
 from gpsysid.errors import OptionError
-from gpsysid.fitting.oracle import Oracle
+from gpsysid.inference.oracle import Oracle
 from gpsysid.kernels import NAMED
 from gpsysid.limits import check_coefficients
 from gpsysid.model.signals import Signals
@@ -29,6 +29,8 @@ DEFAULTS: dict[str, Any] = {
     "noise_variance": None,
     "initial": "auto",
     "offset": True,
+    "feedback": "auto",
+    "integrating": "auto",
     "criterion": "evidence",
     "average": True,
     "hyperparameters": None,
@@ -41,17 +43,19 @@ DEFAULTS: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """`fit`'s options for one set of signals. None stands for "auto"; per-input options have one entry an input."""
+    """`fit`'s options for one set of signals. None stands for "auto"; options by input or output have an entry each."""
 
     model: str | None
     kernel: tuple[TunableKernel, ...] | None
-    lags: int | None
+    lags: tuple[int | None, ...]
     output_lags: int | None
-    delay: tuple[int, ...] | None
+    delay: tuple[int | None, ...]
     noise: str | None
     noise_variance: float | str | None
     initial: Any
     offset: Any
+    feedback: bool | None
+    integrating: tuple[int | None, ...]
     criterion: str | Oracle
     average: bool
     hyperparameters: Mapping[str, float]
@@ -67,7 +71,7 @@ class Options:
         model = choice("model", value["model"], ("auto", "fir", "arx"))
         noise = choice("noise", value["noise"], ("auto", "white", "ar", "student"))
         criterion = parse_criterion(value["criterion"])
-        lags, output_lags = _lags(value["lags"])
+        lags, output_lags = _lags(value["lags"], signals.inputs, model)
         basis = _basis(value["basis"], inputs)
         needs = {
             "lags=(na, nb) gives the orders of an ARX model": "arx" if output_lags else None,
@@ -80,19 +84,24 @@ class Options:
             if needed and model not in (None, needed):
                 raise OptionError(f'These options cannot go with model="{model}": {reason}. Change one of them.')
             model = needed or model
-        if lags:
-            check_coefficients(lags * inputs + (output_lags or lags) * len(signals.outputs) * (model == "arx"))
+        output_lags = output_lags or (lags[0] if len(set(lags)) == 1 else None)
+        on_outputs = (output_lags or 1) * len(signals.outputs) * (model == "arx")
+        check_coefficients(sum(count or 1 for count in lags) + on_outputs)
         noise_variance, hyperparameters = parse_fixed(value["noise_variance"], value["hyperparameters"])
         options = cls(
             model=model,
             kernel=parse_kernels(value["kernel"], inputs),
             lags=lags,
-            output_lags=output_lags or lags,
-            delay=None if _auto(value["delay"]) else delays(value["delay"], inputs),
+            output_lags=output_lags,
+            delay=tuple(
+                None if _auto(one) else delays(one, 1)[0] for one in _by_name("delay", value["delay"], signals.inputs)
+            ),
             noise=noise,
             noise_variance=noise_variance,
             initial=choice("initial", value["initial"], ("auto", "estimate", "steady", "zero", "discard", "periodic")),
             offset=choice("offset", value["offset"], (True, False, "linear")),
+            feedback=choice("feedback", value["feedback"], ("auto", True, False)),
+            integrating=tuple(map(_integrators, _by_name("integrating", value["integrating"], signals.outputs))),
             criterion=criterion,
             average=choice("average", value["average"], (True, False)) and criterion == "evidence",
             hyperparameters=hyperparameters,
@@ -108,8 +117,34 @@ class Options:
     def complete(self, signals: Signals) -> bool:
         """Whether nothing is left to choose or to average over."""
         one_term = len(signals.inputs) == 1 and self.model == "fir"
-        given = self.model and self.kernel and self.lags and self.delay and (self.share or one_term)
+        given = self.model and self.kernel and all(self.lags) and None not in self.delay and (self.share or one_term)
+        given = bool(given and (self.output_lags or self.model == "fir")) and not any(self.integrating)
         return bool(given) and self.initial not in (None, "estimate") and self.noise == "white" and not self.average
+
+    def for_pilots(self) -> Options:
+        """Structures are compared by evidence under proper priors. A given number of lags waits for its delay."""
+        variance = None if self.noise_variance == "ls" and not self.average else self.noise_variance
+        lags = tuple(None if delay is None else count for count, delay in zip(self.lags, self.delay, strict=True))
+        return replace(self, criterion="evidence", average=True, noise_variance=variance, lags=lags)
+
+    @property
+    def lags_open(self) -> bool:
+        """Whether some input's lags are given but count from a delay that is not."""
+        return any(count and delay is None for count, delay in zip(self.lags, self.delay, strict=True))
+
+    def allows(self, members: str) -> bool:
+        """Whether "rational", "arx" or "output error" members may join the kernels on an FIR model."""
+        held = self.hyperparameters or self.basis or self.noise_variance or self.initial == "discard"
+        if held:
+            return False
+        return {
+            "rational": self.average and self.kernel is None,
+            "arx": self.model is None and not any(self.lags),
+            "output error": self.average and self.noise is None,
+        }[members]
+
+    def declares_loop(self, signals: Signals) -> bool:
+        return self.feedback or (self.feedback is None and any(one.setpoint is not None for one in signals.records))
 
     def fixed(self, signals: Signals, output: int) -> dict[str, float]:
         """The hyperparameters held for one output. With several outputs, a name may start with its output's."""
@@ -167,16 +202,38 @@ def _auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _lags(value: Any) -> tuple[int | None, int | None]:
-    if _auto(value):
-        return None, None
-    pair = isinstance(value, list | tuple) and len(value) == 2
-    if not all(is_whole(one, 1) for one in (value if pair else [value])):
+def _by_name(option: str, value: Any, names: Sequence[str]) -> Sequence[Any]:
+    """One entry for each of the signals `names`: from one for all, a list, or a mapping with "auto" for the rest."""
+    if isinstance(value, Mapping):
+        if unknown := [key for key in value if key not in names]:
+            raise OptionError(f"{option} names {unknown[0]!r}, which is not among {', '.join(names)}.")
+        return [value.get(name, "auto") for name in names]
+    if option == "integrating" and isinstance(value, list | tuple) and len(value) != len(names):
         raise OptionError(
-            f'lags must be "auto", a whole number from 1 up, or for ARX a pair (na, nb); got {value!r}.'
-            + (' For na = 0, use model="fir", lags=nb.' if pair else "")
+            f"integrating has {len(value)} entries, but the data has {len(names)} outputs. Give one each."
         )
-    return (int(value[1]), int(value[0])) if pair else (int(value), None)
+    return for_each_input(option, value, len(names))
+
+
+def _lags(value: Any, inputs: Sequence[str], model: str | None) -> tuple[tuple[int | None, ...], int | None]:
+    """Each input's number of lags, and na if that is given."""
+    pair = isinstance(value, list | tuple) and len(value) == 2 and (model == "arx" or len(inputs) == 1)
+    each = [value[0], *_by_name("lags", value[1], inputs)] if pair else ["auto", *_by_name("lags", value, inputs)]
+    if not all(_auto(one) or is_whole(one, 1) for one in each):
+        raise OptionError(
+            'lags must be "auto", a whole number from 1 up, one of those for each input, or for ARX a pair (na, nb); '
+            f"got {value!r}." + (' For na = 0, use model="fir", lags=nb.' if pair else "")
+        )
+    outputs, *counts = (None if _auto(one) else int(one) for one in each)
+    return tuple(counts), outputs
+
+
+def _integrators(value: Any) -> int | None:
+    if _auto(value):
+        return None
+    if not (isinstance(value, bool | np.bool_) or (is_whole(value, 0) and value <= 2)):
+        raise OptionError(f'integrating must be "auto", or 0, 1 or 2 integrators (True is 1); got {value!r}.')
+    return int(value)
 
 
 def _basis(value: Any, inputs: int) -> tuple[np.ndarray | None, ...] | None:

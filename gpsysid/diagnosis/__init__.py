@@ -1,0 +1,1 @@
+"""What a record is like: its faults, feedback, noise, past and integrators, settled once for every family."""

@@ -1,0 +1,108 @@
+"""From a diagnosis to the candidates for the average. `FAMILIES` lists who proposes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpsysid.diagnosis import disturbance
+from gpsysid.diagnosis.pilot import Pilot
+from gpsysid.diagnosis.state import Diagnosis
+from gpsysid.families import kernel, rational
+from gpsysid.families.component import NEGLIGIBLE, Component
+from gpsysid.inference.options import Options
+from gpsysid.model.design import Design
+from gpsysid.numerics import progress
+from gpsysid.numerics.whitening import Noise
+
+#: Under the output-error criterion, a record counts as at least this many independent rows.
+_FEWEST = 30
+
+
+def kernels(design: Design, pilot: Pilot, options: Options) -> list[Component]:
+    """Kernels over lag."""
+    first = pilot.kernel
+    same = (design.noise.redundancy, design.integrators) == (1, first.design.integrators)
+    first = first.refitted(design) if same else kernel.pilot(design, first.candidate.structure.options)
+    first = kernel.timed(first, pilot.low_order[0].delays if pilot.low_order else None)
+    return [*kernel.members(kernel.with_lags(first, options))]
+
+
+def own_poles(design: Design, pilot: Pilot, options: Options) -> list[Component]:
+    """Low orders, with poles for each input."""
+    if not pilot.low_order:
+        return []
+    if design is pilot.low_order[0].base:
+        return [*pilot.low_order]
+    if design.noise.redundancy == 1:
+        return [one.refitted(design) for one in pilot.low_order]
+    return [*rational.members(design, pilot.guides, options)]
+
+
+def shared_poles(design: Design, pilot: Pilot, options: Options) -> list[Component]:
+    """Low orders whose poles are the same for every input, as in a state-space model."""
+    return (
+        [*rational.members(design, pilot.guides, options, shared=True)]
+        if pilot.low_order and len(design.terms) > 1
+        else []
+    )
+
+
+def autoregressive(design: Design, pilot: Pilot, options: Options) -> list[Component]:
+    """ARX, which brings its own noise model."""
+    if pilot.arx is None or design.noise.redundancy > 1 or design.integrators:
+        return []
+    found = pilot.fit_arx(design)
+    return [] if found is None else [found.of(found.candidate, integrated=True)]
+
+
+#: Each takes a design and gives members of one kind on it, the most probable first.
+FAMILIES: list[Callable[[Design, Pilot, Options], list[Component]]] = [kernels, own_poles, shared_poles, autoregressive]
+
+
+def by_likelihood(diagnosis: Diagnosis, pilot: Pilot, options: Options) -> list[list[Component]]:
+    """Each family's members under the diagnosed noise. The leading family's also carry the doubt about it."""
+    progress.stage("families")
+    groups = list(filter(None, (family(pilot.design, pilot, options) for family in FAMILIES)))
+    leading = min((one for one in groups if one[0].family != "arx"), key=lambda one: diagnosis.cost(one[0]))
+    if options.average and not options.lags_open:
+        leading += _drifts(diagnosis, leading[0])
+        leading += [one for one in pilot.other_pasts if one.family == leading[0].family == "rational"][:2]
+    return groups
+
+
+def _drifts(diagnosis: Diagnosis, leader: Component) -> list[Component]:
+    """`leader` under more and less drift. A record seldom rules out a little, and a gain's band must allow for it."""
+    design, found = leader.diagnosed, []
+    if diagnosis.options.noise not in (None, "student") or diagnosis.options.noise_variance:
+        return []
+    levels = [0.0, *disturbance.drifts(design.steps).tolist()]
+    place = int(np.abs(np.array(levels) - design.noise.drift).argmin())
+    for side in (levels[place + 1 :], levels[:place][::-1]):
+        for drift in side:
+            rival = leader.refitted(design.under(replace(design.noise, drift=drift)))
+            if diagnosis.cost(rival) > diagnosis.cost(leader) + NEGLIGIBLE / 2:
+                break
+            found.append(rival)
+    return found
+
+
+def output_error(leader: Component, errors: list[np.ndarray]) -> Design:
+    """The design that minimises the simulation error, where `leader` leaves these `errors` on its rows.
+
+    Where no member is true, a noise model spends the fit on the frequencies at which the record is quietest, and those
+    are seldom the ones that matter. White noise spends it where the output is. Its errors are correlated, so a row
+    counts for less: by the factor Σ_k ρ_error(k) ρ_model(k), by which that correlation raises the variance of a gain.
+    """
+    design = leader.diagnosed
+    y = [design.signals.values(k, "output", design.output)[times] for k, times in enumerate(design.times)]
+    error, measured = (np.concatenate([one - one.mean() for one in each]) for each in (errors, y))
+    spectra = [np.abs(np.fft.rfft(one, 2 * len(one))) ** 2 + 1e-300 for one in (error, measured - error)]
+    first, second = (np.fft.irfft(one / one.mean())[: len(error) // 4 + 1] for one in spectra)
+    redundancy = min(2 * float(first * second @ np.linspace(1, 0, len(first))) - 1, len(error) / _FEWEST)
+    noise = Noise(max(float(error.var()), leader.noise_variance), redundancy=max(redundancy, 1.001))
+    # Columns for an unknown past would take up slow errors that a simulation cannot.
+    unknown = design.unknown and tuple(one._replace(past=one.past[:, :0]) for one in design.unknown)
+    return replace(design, noise=noise, weights=None, unknown=unknown, lagged_noise=None)

@@ -1,0 +1,1 @@
+"""What the user knows of the plant, as conditions on a posterior."""
