@@ -201,7 +201,8 @@ class Processes:
         curve = fitted.curve
         points = len(curve.times) - curve.onset
         if fitted.form is forms.SECOND_ORDER:  # a higher order starts earlier than the second that mimics it
-            fitted = min(fitted, project(forms.ONSET, curve), key=lambda one: one.cost)
+            other = project(forms.ONSET, curve)
+            fitted = other if other.cost < fitted.cost and other.theta[1] < fitted.theta[1] else fitted
         while not fitted.within_uncertainty:
             points = points * 3 // 5
             if points <= _FEWEST_POINTS:
