@@ -195,13 +195,13 @@ def report(parts, run):
         title = f"{['first', 'second'][order]} order, {['open', 'closed'][closed]} loop"
         print(title, *process_lines(run(process_record, order + 1, closed, share=0.5)), sep="\n  ", flush=True)
     for excitation in ("noise", "chirp", "hammer") if "modes" in parts else ():
-        print(f"modes, {excitation}", *modal_lines(run(modal_record, excitation, share=0.1)), sep="\n  ", flush=True)
+        print(f"modes, {excitation}", *modal_lines(run(modal_record, excitation, share=0.2)), sep="\n  ", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
-    parser.add_argument("--records", type=int, default=200, help="half for each process, a tenth for each excitation")
+    parser.add_argument("--records", type=int, default=200, help="half for each process, a fifth for each excitation")
     parser.add_argument("--seed", type=int, default=10_000, help="of the first record")
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
