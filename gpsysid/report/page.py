@@ -105,7 +105,7 @@ def _changes(output: str, part: Any) -> str:
     changes += [
         f"its gain from {u} by {interval_text(part['gain_change'][u], 100, ' %')}" for u in part["changed_gains"]
     ]
-    level = f" Without the shift, the fit is {part['fit_without_shift']:.0f} %." * part["shifted"]
+    level = f" The fit is {part['fit_without_shift']:.0f} % without the shift." * part["shifted"]
     return f"{output} differs there from the model: {', and '.join(changes)}.{level}"
 
 
