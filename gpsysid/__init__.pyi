@@ -9,6 +9,7 @@ from .continuous.options import ContinuousOracle as ContinuousOracle
 from .continuous.posterior import ContinuousPosterior as ContinuousPosterior
 from .continuous.sample import sample_continuous as sample_continuous
 from .data import Data as Data
+from .errors import ContradictionWarning as ContradictionWarning
 from .errors import DataError as DataError
 from .errors import ExcitationWarning as ExcitationWarning
 from .errors import FailedRecordWarning as FailedRecordWarning
@@ -24,6 +25,7 @@ from .errors import UnstableError as UnstableError
 from .errors import UnstableWarning as UnstableWarning
 from .fitting.fit import fit as fit
 from .fitting.mse import mean_square_error as mean_square_error
+from .inference.known import Known as Known
 from .inference.oracle import Oracle as Oracle
 from .loading.load import load as load
 from .many.fit_many import fit_many as fit_many

@@ -52,6 +52,10 @@ class NoResponseWarning(GpsysidWarning):
     """The data shows no effect of the inputs on an output."""
 
 
+class ContradictionWarning(GpsysidWarning):
+    """The data speaks against what `known` says."""
+
+
 class FailedRecordWarning(GpsysidWarning):
     """Some of the records given to `fit_many` could not be fitted."""
 

@@ -5,7 +5,7 @@ Each output has its own regression, in the data's units:
     (1 − q⁻¹)ⁿ y(t) = Σ_terms Σ_k θ_k · signal(t − first − k) + κ + v(t),      D(q) v(t) = e(t),   e white.
 
 An FIR model has input terms only. An ARX model has output terms as well, whose θ are −a₁, −a₂, ... and D = 1.
-n counts the plant's integrators, and is mostly 0.
+n counts the plant's integrators, and is mostly 0. With regressors x, which have no dynamics, y stands for y − βᵀx.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ class Equation:
 
     Attributes:
         terms: One term per input, in order; for ARX then one per output, from lag 1.
-        belief: Over the terms' coefficients end to end, and last κ (zero without an offset). κ is the mean
+        belief: Over the terms' coefficients end to end, then β, and last κ (zero without an offset). κ is the mean
             over experiments, with any drift at its last value.
         noise_variance: Variance of e.
         noise_filter: D as [1, d₁, ..., d_p]; [1] for white noise.
@@ -141,6 +141,7 @@ class Estimate:
         input_mean: Mean of each training input, (inputs,).
         noise_correlation: Correlation of e between outputs, (outputs, outputs).
         opening: `checksum` of the first training record's inputs, by which a simulation knows that record; or −1.
+        regressors: The names of the columns x.
     """
 
     equations: tuple[Equation, ...]
@@ -152,6 +153,7 @@ class Estimate:
     noise_correlation: np.ndarray
     findings: tuple[Finding, ...] = ()
     opening: int = -1
+    regressors: tuple[str, ...] = ()
 
 
 def checksum(u: np.ndarray) -> int:

@@ -66,6 +66,8 @@ def learn(
         records = reader.read(files, remarks)
         if continuous and len(records) > 1:
             raise OptionError("--continuous fits one log. Give one file.")
+        if "known" in options:
+            options["known"] = models.known(options["known"], records[0])
         if continuous:
             posterior = models.learn_continuous(records[0], holdout, sampled, options)
         else:
@@ -158,6 +160,7 @@ def _reader(posterior: Any, *, inputs: tuple[str, ...], outputs: tuple[str, ...]
     """For logs that go with a saved model, whose signals' names are the default columns."""
     continuous = isinstance(posterior, ContinuousPosterior)
     names = inputs or (() if given["impulse"] else posterior.inputs), outputs or posterior.outputs
+    given["regressors"] = given["regressors"] or (() if continuous else posterior.estimate.regressors)
     return Reader(*names, **given, continuous=continuous, model_dt=None if continuous else posterior.dt)
 
 

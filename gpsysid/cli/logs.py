@@ -60,6 +60,7 @@ class Reader:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...] | None = None
     setpoint: tuple[str, ...] = ()
+    regressors: tuple[str, ...] = ()
     time: str | None = None
     dt: float | None = None
     sheet: str | None = None
@@ -74,6 +75,8 @@ class Reader:
     def __post_init__(self) -> None:
         if self.continuous and (self.time is None or self.dt is not None):
             raise OptionError("A continuous-time model needs the log's true times. Give --time, and no --dt.")
+        if self.continuous and self.regressors:
+            raise OptionError("--regressors is only for models without --continuous. Leave it out.")
         if self.impulse and (self.inputs or not self.continuous):
             raise OptionError("--impulse stands in for --inputs, in continuous time alone. Leave one of them out.")
 
@@ -102,7 +105,13 @@ class Reader:
         except ColumnError:
             # A name may itself hold a comma, so commas separate names only if it is not found whole.
             outputs = self.outputs and _split(self.outputs)
-            apart = replace(self, inputs=_split(self.inputs), outputs=outputs, setpoint=_split(self.setpoint))
+            apart = replace(
+                self,
+                inputs=_split(self.inputs),
+                outputs=outputs,
+                setpoint=_split(self.setpoint),
+                regressors=_split(self.regressors),
+            )
             if apart == self:
                 raise
             record, timed = apart._record(paths)
@@ -115,7 +124,16 @@ class Reader:
 
     def _record(self, paths: Sequence[str]) -> tuple[Record, bool]:
         """The record, and whether the options or the files gave its times."""
-        request = Request(self.inputs, self.outputs, self.setpoint, None, self.time, self.dt, self.timezone, self.value)
+        request = Request(
+            self.inputs,
+            self.outputs,
+            self.setpoint,
+            self.regressors or None,
+            self.time,
+            self.dt,
+            self.timezone,
+            self.value,
+        )
         tables, source = open_tables(paths, request, self.sheet), ", ".join(paths)
         if self.outputs == () or not (self.inputs or self.impulse):
             listed = " ".join(table.contents() for table in tables[:5])

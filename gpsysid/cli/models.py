@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from gpsysid.arguments import same_order
 from gpsysid.cli.logs import Record
-from gpsysid.errors import DataError
+from gpsysid.errors import DataError, OptionError
 from gpsysid.posterior.responses import TimeResponse
 from gpsysid.report.page import Score
+
+
+def known(said: Sequence[tuple[str, dict[str, Any]]], record: Record) -> Any:
+    """The `known` option, from each path's facts. Those of all paths, an input and a pair add up, in that order."""
+    from gpsysid.inference.known import Known
+
+    inputs, outputs, facts = record.log.inputs, record.log.outputs, defaultdict[str, dict[str, Any]](dict)
+    for path, more in said:
+        facts["->".join(part.strip() for part in path.split("->"))] |= more
+    pairs = {f"{u}->{y}": (y, u) for y in outputs for u in inputs}
+    if unknown := [path for path in facts if path not in ("", *inputs, *pairs)]:
+        raise OptionError(f"--known names {unknown[0]!r}, which is none of {', '.join([*inputs, *pairs][:20])}.")
+    if not inputs:  # an impulse
+        return Known(**facts[""])
+    return {pair: Known(**facts[""] | facts[pair[1]] | facts[path]) for path, pair in pairs.items()}
 
 
 def learn_discrete(records: Sequence[Record], holdout: float | None, sampled: bool, options: dict[str, Any]) -> Any:

@@ -47,6 +47,25 @@ def _held(context: click.Context, parameter: click.Parameter, pairs: tuple[str, 
     return held or None
 
 
+def _known(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[tuple] | None:
+    """Each as its path, which is "" for all of them, and the arguments of a `Known`."""
+    found = []
+    for text in texts:
+        path, _, facts = text.rpartition(":")
+        said: dict[str, Any] = {}
+        for fact in facts.split(","):
+            name, equals, value = (part.strip() for part in fact.partition("="))
+            name, (low, dots, high) = name.replace("-", "_"), value.partition("..")
+            if name not in ("gain", "dead_time", "monotone", "settles_by", "absent"):
+                raise click.BadParameter(
+                    f"{fact!r} is none of gain=, dead-time=, settles-by=, monotone and absent, "
+                    "as in Heater:gain=0..5,monotone."
+                )
+            said[name] = (_value(low or "-inf"), _value(high or "inf")) if dots else _value(value) if equals else True
+        found.append((path.strip(), said))
+    return found or None
+
+
 def _share(context: click.Context, parameter: click.Parameter, share: float | None) -> float | None:
     if share is not None and not 0 < share < 1:
         raise click.BadParameter(f"{share:g} is not a share between 0 and 1, such as 0.3.")
@@ -67,6 +86,7 @@ _inputs = option(
     "-i", "--inputs", multiple=True, metavar="COLUMN", help="A name, or a position from 0. Repeat it, or use commas."
 )
 _outputs = option("-o", "--outputs", multiple=True, metavar="COLUMN", help="Likewise, the outputs.")
+_regressors = option("--regressors", multiple=True, metavar="COLUMN", help="Columns that enter without dynamics.")
 _clock = _all(
     option("-t", "--time", metavar="COLUMN", help="The times, as numbers or date stamps. They give dt."),
     option("--dt", type=float, help="The time between samples, for a log without times."),
@@ -99,6 +119,7 @@ fitting = _all(
     _inputs,
     _outputs,
     option("--setpoint", multiple=True, metavar="COLUMN", help="The setpoint of a closed loop; one, or one an output."),
+    _regressors,
     _clock,
     _scoring,
     option("--save", type=_PATH, metavar="FILE", help="Write the model, for validate, simulate and gpsysid.load."),
@@ -112,6 +133,13 @@ fitting = _all(
     _model("--delay", "auto|N", "The first lag, or with --continuous the dead time; with commas, one an input."),
     _model("--feedback", "auto|yes|no", "Whether the log was taken in closed loop."),
     _model("--integrating", "auto|0|1|2", "The number of integrators; with commas, one an output."),
+    option(
+        "--known",
+        multiple=True,
+        metavar="[INPUT[->OUTPUT]:]FACTS",
+        callback=_known,
+        help="What is known of a path, as in Heater:gain=0..5,dead-time=12,monotone,settles-by=600 or Fan:absent.",
+    ),
     _model("--noise", "auto|white|ar|student", "The noise model."),
     _model("--noise-variance", "NUMBER|ls", "Hold it fixed, at a number or at that of least squares."),
     _model("--initial", "auto|estimate|steady|zero|discard|periodic", "What came before the log."),
@@ -151,6 +179,7 @@ validating = _all(
     _files,
     _inputs,
     _outputs,
+    _regressors,
     _clock,
     _scoring,
     _past,
@@ -165,6 +194,7 @@ simulating = _all(
     _saved,
     _files,
     _inputs,
+    _regressors,
     _clock,
     _past,
     _struck,

@@ -26,7 +26,7 @@ class Ensemble:
     def __init__(self, estimate: ContinuousEstimate) -> None:
         self.estimate = estimate
         self.meshes = [[Mesh(edges) for edges in equation.edges] for equation in estimate.equations]
-        self.gaussian = estimate.trace is None
+        self.gaussian = all(one.belief.draws is None for each in estimate.equations for one in each.components)
 
     @cached_property
     def fixed(self) -> list[Drawn]:

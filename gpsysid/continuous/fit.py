@@ -11,6 +11,7 @@ import numpy as np
 from gpsysid.arguments import usage
 from gpsysid.continuous.estimate import ContinuousEquation, ContinuousEstimate
 from gpsysid.continuous.inputs import Impulse, Input, as_times, distinct_names, parse_inputs, steady
+from gpsysid.continuous.known import allows, obeying
 from gpsysid.continuous.model import Model
 from gpsysid.continuous.options import Options, clock
 from gpsysid.continuous.outcome import Outcome
@@ -22,6 +23,7 @@ from gpsysid.errors import DataError, OptionError
 from gpsysid.estimate import Finding
 from gpsysid.fitting.fit import announce
 from gpsysid.inference.options import held_for
+from gpsysid.knowledge.contradictions import CONTRADICTED, finding
 from gpsysid.limits import check_coefficients
 from gpsysid.numerics.threads import calm_threads
 
@@ -46,6 +48,7 @@ def fit_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> ContinuousP
         offset: Whether there is a c: "auto", True or False.
         initial: The input before `start`: "auto" to let the evidence choose, "zero", or "steady" at its first value.
         basis: Functions of lag that are added to g with flat priors, the bias space (65).
+        known: A `Known`, or a mapping to them from an input's name or (output, input).
         noise: "auto", "white", "ar" (correlated from one sample to the next) or "drift" (white plus a random walk).
         noise_variance: A number to hold it fixed.
         criterion: "evidence", "sure", "gcv", "loocv", "kfold", "holdout", or a `ContinuousOracle`.
@@ -65,7 +68,8 @@ def fit_continuous(t: Any, y: Any, *, input: Any, **options: Any) -> ContinuousP
 class Job:
     """A checked call. `times` are sorted and count from the start, and `y` is (N, outputs).
 
-    `inputs` are as given. `compared` says that the evidence chose `options.initial`.
+    `inputs` are as given. `compared` says that the evidence chose `options.initial`, and `findings` are
+    what settling the job found.
     """
 
     times: np.ndarray
@@ -76,6 +80,7 @@ class Job:
     hold: str
     options: Options
     compared: bool = False
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
     def of(cls, t: Any, y: Any, given: Any, keywords: Mapping[str, Any]) -> Job:
@@ -90,9 +95,8 @@ class Job:
                 f"t holds {times.min():g}, a negative lag from the impulse at start = {start:g}. "
                 f"Drop the samples before the impulse, or for a curve over these times pass start={times.min():g}."
             )
-        options = Options.parse(keywords, len(inputs), values.shape[1])
-        order = np.argsort(times, kind="stable")
-        outputs = distinct_names(y, "y", values.shape[1])
+        order, outputs = np.argsort(times, kind="stable"), distinct_names(y, "y", values.shape[1])
+        options = Options.parse(keywords, tuple(inputs), outputs)
         return cls(times[order] - start, values[order], inputs, outputs, start, hold, options)
 
     @property
@@ -103,7 +107,25 @@ class Job:
     def settled(self) -> tuple[Job, list[Outcome]]:
         """The job with a definite past, and each output's structure and hyperparameters, chosen by the evidence."""
         job, chosen = (self, self._chosen()) if self.options.initial else self._best_past()
-        return job, [Outcome(*pair) for pair in chosen]
+        timed = [job._timed(index, pair) for index, pair in enumerate(chosen)]
+        findings = tuple(one for _, found in timed for one in found)
+        return replace(job, findings=findings), [Outcome(*pair) for pair, _ in timed]
+
+    def _timed(self, index: int, free: tuple[Model, Selection]) -> tuple[tuple[Model, Selection], list[Finding]]:
+        """One output's `free` choice, made again with each dead time outside what is known at its nearer end."""
+        known, best, delays = self.options.known[index], free, list(self.options.delays)
+        while outside := [k for k, one in enumerate(_delays(best)) if not allows(known[k], one)]:
+            for k in outside:
+                delays[k] = float(np.clip(_delays(best)[k], *known[k].dead_times or ()))
+            best = self._with(delays=tuple(delays))._choice(index)
+        if (loss := _cost(best) - _cost(free)) <= CONTRADICTED:
+            return best, []
+        text = "alone it gives {:.4g}, with a log evidence that is higher by {:.3g}"
+        return best, [
+            finding(self.outputs[index], name, f"dead_time={one.dead_time}", text.format(delay, loss / 2))
+            for name, one, delay in zip(self.inputs, known, _delays(free), strict=True)
+            if not allows(one, delay)
+        ]
 
     def _best_past(self) -> tuple[Job, list[tuple[Model, Selection]]]:
         """A record may begin at switch-on or on a running plant. All the outputs share one past."""
@@ -132,8 +154,10 @@ class Job:
         return all(one.onset + (delay or 0.0) < last for one, delay in pairs)
 
     def _chosen(self) -> list[tuple[Model, Selection]]:
-        candidates = [self._models(index) for index in range(len(self.outputs))]
-        return [min(((model, select(model)) for model in models), key=_cost) for models in candidates]
+        return [self._choice(index) for index in range(len(self.outputs))]
+
+    def _choice(self, index: int) -> tuple[Model, Selection]:
+        return min(((model, select(model)) for model in self._models(index)), key=_cost)
 
     def _models(self, index: int) -> list[Model]:
         name, present = self.outputs[index], ~np.isnan(self.y[:, index])
@@ -151,8 +175,12 @@ class Job:
         return [model.shared()] if self.options.share else [model.shared(), model]
 
     def estimate(self, equations: Sequence[ContinuousEquation]) -> ContinuousEstimate:
-        """One record of all the outputs' equations."""
-        findings = [
+        """One record of all the outputs' equations, given what is known."""
+        pairs = zip(equations, self.options.known, self.outputs, strict=True)
+        obeyed = [obeying(one, known, tuple(self.inputs), name) for one, known, name in pairs]
+        equations = [one for one, _ in obeyed]
+        findings = [*self.findings, *(one for _, found in obeyed for one in found)]
+        findings += [
             Finding(
                 "GpsysidWarning",
                 f"The response of {name} has finer detail than its expansion can follow: halving the panels "
@@ -181,6 +209,10 @@ class Job:
             levels=self.levels,
             findings=tuple(findings),
         )
+
+
+def _delays(rival: tuple[Model, Selection]) -> tuple[float, ...]:
+    return rival[1].refined.coarse.design.delays
 
 
 def _cost(rival: tuple[Model, Selection]) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from gpytorch.kernels import Kernel
 from gpsysid.arguments import choice, for_each_input, is_number, refuse_unknown
 from gpsysid.continuous.inputs import as_lags, as_start, as_times
 from gpsysid.errors import OptionError
+from gpsysid.inference.known import Known, by_path
 from gpsysid.inference.options import CRITERIA, parse_fixed
 from gpsysid.inference.oracle import Oracle
 from gpsysid.kernels import NAMED, SplineKernel
@@ -26,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "offset": "auto",
     "initial": "auto",
     "basis": None,
+    "known": None,
     "noise": "auto",
     "noise_variance": None,
     "criterion": "evidence",
@@ -61,6 +64,7 @@ class Options:
     offset: bool | None
     initial: str | None
     basis: tuple[Sequence[Function] | None, ...]
+    known: tuple[tuple[Known, ...], ...]
     noise: str | None
     criterion: str | ContinuousOracle
     average: bool
@@ -69,8 +73,8 @@ class Options:
     tolerance: float
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], inputs: int, outputs: int) -> Options:
-        value = DEFAULTS | dict(given)
+    def parse(cls, given: Mapping[str, Any], input_names: Sequence[str], output_names: Sequence[str]) -> Options:
+        value, inputs, outputs = DEFAULTS | dict(given), len(input_names), len(output_names)
         criterion = value["criterion"]
         if isinstance(criterion, Oracle) or (isinstance(criterion, ContinuousOracle) and inputs * outputs > 1):
             raise OptionError("The oracle here is ContinuousOracle(times, response), for one input and one output.")
@@ -89,6 +93,7 @@ class Options:
             offset=choice("offset", value["offset"], ("auto", True, False)),
             initial=choice("initial", value["initial"], ("auto", "zero", "steady")),
             basis=_basis(value["basis"], inputs),
+            known=by_path(value["known"], input_names, output_names),
             noise=choice("noise", value["noise"], ("auto", "white", "ar", "drift")),
             criterion=criterion,
             average=choice("average", value["average"], (True, False)) and criterion == "evidence",
@@ -100,6 +105,15 @@ class Options:
             raise OptionError('initial="steady" needs an offset, which takes up the steady output. Leave offset out.')
         if options.share == "shape" and not options.alike:
             raise OptionError('share="shape" needs the same kernel on every input. Give one kernel, not a list.')
+        for row in options.known:
+            for one, delay in zip(row, options.delays, strict=True):
+                low, high = one.dead_times or (0.0, math.inf)
+                if low < 0:
+                    raise OptionError(
+                        f"In continuous time a dead_time cannot be negative. Add {-low:g} to t, and to dead_time."
+                    )
+                if delay is not None and not low <= delay <= high:
+                    raise OptionError(f"delay={delay:g} is at odds with dead_time={one.dead_time}. Give one of them.")
         return options
 
     @property

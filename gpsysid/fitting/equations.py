@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from gpsysid.estimate import Belief, Equation, Term
-from gpsysid.fitting import average, level
+from gpsysid.fitting import average, level, regressors
 from gpsysid.fitting.average import Responses
 from gpsysid.fitting.weights import Weighted
 from gpsysid.inference.options import Options
@@ -63,6 +63,14 @@ def fir_equation(
         fitted: σ², where the design's own noise model is to be kept. Otherwise that is fitted to the simulation errors.
         freedom: The degrees of freedom that the responses took from those errors.
     """
+    given, static = design.signals, np.zeros((0, responses[0].shape[1]))
+    if given.regressor_names:
+        static, root = regressors.coefficients(design, first, responses)
+        scatter = root @ np.random.default_rng(1).standard_normal((len(root), draws))
+        static[:, static.shape[1] - draws :] += scatter
+        static = np.hstack([static[:, :1], root, static[:, 1:]])
+        responses = [np.insert(one, [1] * len(root), 0.0, axis=1) for one in responses]
+        design, freedom = regressors.without(design, static[:, 0]), freedom + len(root)
     runs = [level.run(design, record, first, [one[:, 0] for one in responses]) for record in design.records]
     errors = []
     for run, times, length in zip(runs, design.times, design.signals.lengths, strict=True):
@@ -82,11 +90,14 @@ def fir_equation(
     deviation = math.sqrt(variance * min(noise.polynomial.sum() ** -2 / rows, noise.variance_ratio)) * bool(
         design.offset
     )
-    constants = np.array([_constant(design, record, first, responses, run) for record, run in enumerate(runs)])
+    x = [given.regressors(record, centred=False) for record in design.records]
+    constants = np.array([_constant(design, k, first, responses, run, x[k], static) for k, run in enumerate(runs)])
     parts = [_trimmed("input", k, first, one, options.delay[k], options.lags[k]) for k, one in enumerate(responses)]
     start = np.polynomial.polynomial.polyval(np.arange(1.0 - design.integrators, 1), np.append(runs[0].polynomial, 0.0))
     equation = replace(
-        _equation(design, parts, constants.mean(axis=0), deviation, draws, variance, constants[:, 0]),
+        _equation(
+            design, parts, np.vstack([static, constants.mean(axis=0)]), deviation, draws, variance, constants[:, 0]
+        ),
         noise_filter=noise.polynomial,
         start=start + design.centre(0, "output", design.output),
         before=runs[0].before + design.signals.centres["input"][0] if design.initial == "estimate" else np.zeros(0),
@@ -123,14 +134,16 @@ def _trimmed(
     ]
 
 
-def _constant(design: Design, record: int, first: int, responses: Responses, run: level.Run) -> np.ndarray:
-    """One record's κ in raw units, for each column of `responses`."""
+def _constant(
+    design: Design, record: int, first: int, responses: Responses, run: level.Run, x: np.ndarray, static: np.ndarray
+) -> np.ndarray:
+    """One record's κ in raw units, for each column of `responses` and of `static`, the table of β on `x`."""
     length, count = design.signals.lengths[record], design.integrators
     # κ is the polynomial's difference of order `count` at the last sample.
     ends = (length - np.arange(count + 1.0)[::-1, None]) ** np.arange(len(run.polynomial))
     mix, weights = np.diff(ends, count, axis=0)[0], np.zeros(length)
     weights[design.times[record]] = mix @ run.estimator
-    constant = np.zeros(responses[0].shape[1])
+    constant = np.append(0.0, -(weights @ x) @ static[:, 1:])
     for channel, table in enumerate(responses):
         if len(table):
             lever = lagged_product(level.series(design, record, channel, first, len(table)), weights[::-1, None])
@@ -150,7 +163,7 @@ def _equation(
     variance: float,
     constants: np.ndarray,
 ) -> Equation:
-    """With κ as the last row of the belief, where it has an independent normal error of this `deviation` too."""
+    """`constant` ends the belief: any β and then κ, which has an independent normal error of this `deviation` too."""
     table = np.insert(np.vstack([*(values for _, values in parts), constant]), 1, 0.0, axis=1)
     table[-1, 1] = deviation
     moments, scatter = np.hsplit(table, [table.shape[1] - draws])

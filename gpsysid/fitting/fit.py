@@ -13,7 +13,7 @@ from gpsysid.data import Data
 from gpsysid.estimate import Equation, Estimate, Finding, checksum
 from gpsysid.families.component import nuisances
 from gpsysid.fitting.outcome import Selection
-from gpsysid.fitting.selection import select
+from gpsysid.fitting.paths import select_known
 from gpsysid.inference.candidate import Candidate
 from gpsysid.inference.options import Options
 from gpsysid.model.signals import Signals
@@ -27,20 +27,25 @@ def fit(data: Data | Sequence[Data], **options: Any) -> Posterior:
     """Learn the impulse response g of y = c + g ∗ u + noise, with its uncertainty.
 
     With no options, every choice is made from the data and stated in the summary. Options are independent: giving
-    one leaves the others at their defaults, which are listed first. The result is deterministic.
+    one leaves the others at their defaults, which are listed first. The result is deterministic, but that the last
+    digits of a fit of 1,000 coefficients or more can vary with the machine's load, unless threads are limited to one.
 
     Args:
-        data: One experiment, or a list of experiments on the same plant.
+        data: One experiment, or a list of experiments on the same plant. Its regressors enter without dynamics.
 
     Keyword Args:
         model: "auto", "fir" or "arx".
         kernel: "auto", "tc", "ss", "dc", "di", "hf", "resonant", a GPyTorch kernel over lag, or one an input.
-        lags: "auto", or the number of coefficients counted from `delay`; for ARX also (na, nb).
-        delay: "auto", or the first lag (0 is feedthrough), or a list with one an input.
+        lags: "auto", or the number of coefficients counted from `delay`; or one of those an input, as a list or a
+            mapping by name. For ARX also (na, nb).
+        delay: "auto", or the first lag (0 is feedthrough), or one of those an input, as for `lags`.
         noise: "auto", "white", "ar" or "student".
         noise_variance: None to tune it with the kernel, "ls" to take it from a least-squares fit, or a number.
         initial: What came before the record: "auto", "estimate", "steady", "zero", "discard" or "periodic".
         offset: True, False or "linear".
+        feedback: "auto", or whether the record was taken in closed loop.
+        integrating: "auto", or the number of integrators (0, 1 or 2; True is 1), or one of those an output.
+        known: None, a `Known`, or a mapping to them from an input's name or (output, input).
         criterion: "evidence", "sure", "gcv", "loocv", "kfold", "holdout", or an `Oracle`.
         average: True to average over kernels, delays and hyperparameters; False for the plug-in posterior.
         hyperparameters: None, or those to hold fixed, named as in `Posterior.hyperparameters`.
@@ -61,7 +66,7 @@ def fit(data: Data | Sequence[Data], **options: Any) -> Posterior:
 def estimate_of(signals: Signals, options: Options) -> Estimate:
     """The empirical-Bayes estimate of every output."""
     with calm_threads(), progress.showing(options.progress):
-        selections = [select(signals, output, options) for output in range(len(signals.outputs))]
+        selections = [select_known(signals, output, options) for output in range(len(signals.outputs))]
         return assemble(signals, selections, [selection.fitted() for selection in selections])
 
 
@@ -77,6 +82,7 @@ def assemble(signals: Signals, selections: Sequence[Selection], equations: Seque
         noise_correlation=_noise_correlation(selections),
         findings=tuple(dict.fromkeys(finding for selection in selections for finding in selection.findings)),
         opening=checksum(signals.records[0].u),
+        regressors=signals.regressor_names,
     )
 
 

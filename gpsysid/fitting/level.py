@@ -17,7 +17,7 @@ _INDEPENDENT = 20
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """One record's simulation, y ≈ Σ_k g_k ∗ u_k + a polynomial in time.
+    """One record's simulation, y ≈ Σ_k g_k ∗ u_k + βᵀx + a polynomial in time.
 
     Attributes:
         errors: On the design's rows.
@@ -61,7 +61,7 @@ def run(design: Design, record: int, first: int, responses: Sequence[np.ndarray]
             left = np.append(response[::-1].cumsum()[::-1], 0.0)
             tails[:, channel] = sizes[channel] * left[np.minimum(times + 1 - first, len(response))]
     powers = max(design.flat, degree(design) + bool(design.offset) * bool(degree(design)))
-    columns = np.hstack([((times[:, None] + 1) / length) ** np.arange(powers), tails])
+    columns = np.hstack([((times[:, None] + 1) / length) ** np.arange(powers), tails, design.static(record)[times]])
     unknown = np.hstack(design.unknown[record][1:])[times] if design.unknown else tails[:, :0]
     doubt, fitted = np.einsum("ij,ij->i", unknown, unknown), slice(max(round(share * len(times)), 1))
     left, estimator = errors[fitted] - np.median(errors[fitted]) * bool(powers), np.zeros(0)
@@ -82,7 +82,7 @@ def run(design: Design, record: int, first: int, responses: Sequence[np.ndarray]
     return Run(
         errors - columns @ coefficients,
         doubt <= max(variance, float(np.median(doubt))),
-        coefficients[powers:] * sizes,
+        coefficients[powers : powers + len(sizes)] * sizes,
         coefficients[:powers] * units,
         estimator[:powers] * units[:, None],
     )

@@ -9,12 +9,15 @@ import numpy as np
 
 from gpsysid.diagnosis.feedback import Loop
 from gpsysid.diagnosis.state import Diagnosis
+from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief, Equation, Finding, Share
 from gpsysid.families.arx import ArxComponent
 from gpsysid.families.kernel import KernelComponent
 from gpsysid.fitting import average, checks, choices, confounding, equations
+from gpsysid.fitting.known import obeying
 from gpsysid.fitting.weights import Weighted, mean_square
 from gpsysid.inference.candidate import Candidate
+from gpsysid.inference.known import described
 from gpsysid.model.belief import conditional, with_constant
 from gpsysid.model.design import Design
 from gpsysid.model.objective import Evaluation
@@ -82,7 +85,17 @@ class Selection:
         draws = [0 if one.draws is None else len(one.draws) for one in beliefs]
         freedom = sum(one.weight * one.component.solution.hat_trace for one in members)
         doubts: list[confounding.Doubt] = []
-        as_arx = heaviest.family == "arx" and (alone or options.model == "arx" or heaviest.radius >= 1)
+        known = options.known[design.output]
+        absent = tuple(channel for channel, one in enumerate(known) if one.absent)
+        shaped = any(replace(one, dead_time=None) for one in known)
+        if shaped and heaviest.radius >= 1:
+            raise OptionError(
+                f"The model of {design.signals.outputs[design.output]} is unstable, so known can give only its dead "
+                'times. If the plant is known to be stable, fit with model="fir".'
+            )
+        as_arx = heaviest.family == "arx" and (
+            (alone and not any(known)) or options.model == "arx" or heaviest.radius >= 1
+        )
         if as_arx:
             equation, self.innovations = equations.arx_equation(members, tables, options, draws)
         else:
@@ -91,11 +104,17 @@ class Selection:
                 each[0][0],
                 average.mixture([(one.weight, own) for one, (_, own) in zip(members, each, strict=True)], draws),
             )
-            responses = [
-                one if lags or any(draws) else average.ended(one)
-                for one, lags in zip(responses, options.lags, strict=True)
-            ]
+            plain = responses = responses if any(draws) else _ended(responses, options.lags)
             responses, doubts = (responses, []) if alone else confounding.widened(design, first, responses, sum(draws))
+            if any(known):
+                # A condition acts on each member's mean and covariance.
+                moments = [
+                    [one[:, : one.shape[1] - count] for one in own] for (_, own), count in zip(each, draws, strict=True)
+                ]
+                widened = [_widened_as(_ended(own, options.lags), plain, responses) for own in moments]
+                members, responses, count, contradictions = obeying(members, first, widened, known)
+                draws, self.findings = [count], self.findings + contradictions
+                doubts = [one for one in doubts if not set(one.channels) & set(absent)]
             given = alone or options.noise in ("white", "ar") or options.noise_variance or options.hyperparameters
             variance = sum(one.weight * one.component.noise_variance for one in members) if given else None
             equation, self.innovations = equations.fir_equation(
@@ -109,16 +128,32 @@ class Selection:
             hyperparameters=evaluation.objective.values(evaluation.point),
             log_evidence=-likely.solution.deviance(likely.noise_variance) / 2,
             degrees_of_freedom=freedom,
-            choices=choices.chosen(self.best, members, equation.terms, diagnosis, alone),
+            choices=choices.chosen(self.best, members, equation.terms, diagnosis, alone)
+            | described(known, design.signals.inputs),
             silent=checks.bounded(self.silent, doubts, equation, design),
             suspects=diagnosis.suspects(members[0].group.design),
             input_suspects=np.array(glitches, dtype=int).reshape(-1, 3),
             shares=tuple(_share(one, scored=not (as_arx or alone)) for one in members),
         )
         self.findings += [one.finding for one in doubts] + checks.findings(
-            equation, design, options, self.loops, self.silent
+            equation, design, options, self.loops, self.silent + absent
         )
         return equation
+
+
+def _ended(responses: average.Responses, lags: tuple[int | None, ...]) -> average.Responses:
+    return [one if count else average.ended(one) for one, count in zip(responses, lags, strict=True)]
+
+
+def _widened_as(own: average.Responses, before: average.Responses, after: average.Responses) -> average.Responses:
+    """One member's responses with the shift and the new columns that took the mixture's from `before` to `after`."""
+    found = []
+    for table, old, new in zip(own, before, after, strict=True):
+        extra = new.shape[1] - old.shape[1]
+        change = average.added(new[:, : 1 + extra], np.pad(-old[:, :1], ((0, 0), (0, extra))))
+        wider = np.insert(table, [1] * extra, 0.0, axis=1)
+        found.append(average.added(wider, np.pad(change, ((0, 0), (0, table.shape[1] - 1)))) if extra else table)
+    return found
 
 
 def _table(belief: Belief, diagnosis: Diagnosis) -> np.ndarray:

@@ -12,6 +12,7 @@ from gpytorch.kernels import Kernel
 
 from gpsysid.arguments import choice, delays, for_each_input, is_number, is_whole, per_input, refuse_unknown
 from gpsysid.errors import OptionError
+from gpsysid.inference.known import Known, by_path
 from gpsysid.inference.oracle import Oracle
 from gpsysid.kernels import NAMED
 from gpsysid.limits import check_coefficients
@@ -31,6 +32,7 @@ DEFAULTS: dict[str, Any] = {
     "offset": True,
     "feedback": "auto",
     "integrating": "auto",
+    "known": None,
     "criterion": "evidence",
     "average": True,
     "hyperparameters": None,
@@ -56,6 +58,7 @@ class Options:
     offset: Any
     feedback: bool | None
     integrating: tuple[int | None, ...]
+    known: tuple[tuple[Known, ...], ...]
     criterion: str | Oracle
     average: bool
     hyperparameters: Mapping[str, float]
@@ -73,10 +76,14 @@ class Options:
         criterion = parse_criterion(value["criterion"])
         lags, output_lags = _lags(value["lags"], signals.inputs, model)
         basis = _basis(value["basis"], inputs)
+        known = by_path(value["known"], signals.inputs, signals.outputs)
         needs = {
+            "known is a condition on the impulse response, not on A and B": "fir"
+            * (model == "arx" and any(map(any, known))),
             "lags=(na, nb) gives the orders of an ARX model": "arx" if output_lags else None,
             'noise="ar" is for FIR models, since an ARX model has its own noise model, 1 / A(q)': "fir"
             * (noise == "ar"),
+            "regressors have no dynamics, and A(q) would give them some": "fir" * bool(signals.regressor_names),
             "basis responses add to an FIR model": "fir" * (basis is not None),
             "the oracle compares FIR coefficients with the true ones": "fir" * isinstance(criterion, Oracle),
         }
@@ -101,7 +108,8 @@ class Options:
             initial=choice("initial", value["initial"], ("auto", "estimate", "steady", "zero", "discard", "periodic")),
             offset=choice("offset", value["offset"], (True, False, "linear")),
             feedback=choice("feedback", value["feedback"], ("auto", True, False)),
-            integrating=tuple(map(_integrators, _by_name("integrating", value["integrating"], signals.outputs))),
+            integrating=tuple(map(_integrators, _by_name("integrating", value["integrating"], signals.outputs), known)),
+            known=known,
             criterion=criterion,
             average=choice("average", value["average"], (True, False)) and criterion == "evidence",
             hyperparameters=hyperparameters,
@@ -112,10 +120,15 @@ class Options:
         )
         if options.share in ("shape", "all") and len({kernel.label for kernel in options.kernel or ()}) > 1:
             raise OptionError(f'share="{options.share}" needs the same kind of kernel on every input.')
+        for row in known:
+            for name, one, delay in zip(signals.inputs, row, options.delay, strict=True):
+                _check_dead_time(name, one, delay, signals)
         return options
 
     def complete(self, signals: Signals) -> bool:
         """Whether nothing is left to choose or to average over."""
+        if signals.regressor_names or any(map(any, self.known)):  # these need a `Design`
+            return False
         one_term = len(signals.inputs) == 1 and self.model == "fir"
         given = self.model and self.kernel and all(self.lags) and None not in self.delay and (self.share or one_term)
         given = bool(given and (self.output_lags or self.model == "fir")) and not any(self.integrating)
@@ -228,11 +241,27 @@ def _lags(value: Any, inputs: Sequence[str], model: str | None) -> tuple[tuple[i
     return tuple(counts), outputs
 
 
-def _integrators(value: Any) -> int | None:
+def _check_dead_time(name: str, known: Known, delay: int | None, signals: Signals) -> None:
+    if not (lags := known.first_lags(signals.dt)):
+        return
+    if delay is not None and delay not in lags:
+        raise OptionError(f"delay={delay} on {name} is at odds with its dead_time={known.dead_time}. Give one of them.")
+    if max(lags[0], -lags[-1]) > max(signals.lengths) - 4:
+        raise OptionError(
+            f"dead_time={known.dead_time} on {name} is as long as the record. It is in the unit of dt = {signals.dt:g}."
+        )
+
+
+def _integrators(value: Any, known: Sequence[Known]) -> int | None:
+    settles = any(one.settles for one in known)
     if _auto(value):
-        return None
+        return 0 if settles else None
     if not (isinstance(value, bool | np.bool_) or (is_whole(value, 0) and value <= 2)):
         raise OptionError(f'integrating must be "auto", or 0, 1 or 2 integrators (True is 1); got {value!r}.')
+    if value and settles:
+        raise OptionError(
+            "An output that integrates has no gain and never settles. Give known a sign at most: (0, inf)."
+        )
     return int(value)
 
 

@@ -32,7 +32,7 @@ def check_discrete(estimate: Estimate, sampling: Sampling | None = None) -> None
         _require(0 < len(signals) == len(equation.terms), "an equation has no terms, or two on one signal")
         count = sum(term.count for term in equation.terms)
         check_coefficients(count)
-        _belief(equation.belief, count + 1)
+        _belief(equation.belief, count + len(estimate.regressors) + 1)
         _require(0 <= equation.noise_variance < math.inf, "noise_variance is negative or not finite")
         _array(equation.noise_filter, "noise_filter", None)
         _require(equation.noise_filter[:1].tolist() == [1], "noise_filter does not start with 1")

@@ -11,14 +11,14 @@ from gpsysid.saving.records import InconsistentError
 
 
 def _from_1(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Version 1 has no integrators, slow disturbance, suspect inputs or list of components."""
+    """Version 1 has no integrators, slow disturbance, suspect inputs, regressors or list of components."""
     if header.get("kind") not in ("Posterior", "SampledPosterior"):
         return
     try:
         model = header["model"]
         estimates = [model["estimate"], *([model["sampling"]["empirical"]] if "sampling" in model else [])]
         for estimate in estimates:
-            estimate["opening"] = -1
+            estimate |= {"opening": -1, "regressors": []}
         for k, equation in enumerate(one for estimate in estimates for one in estimate["equations"]):
             empty = {"input_suspects": np.zeros((0, 3), dtype=int), "start": np.zeros(0), "before": np.zeros(0)}
             arrays |= {f"{k}.{name}": array for name, array in empty.items()}

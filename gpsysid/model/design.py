@@ -22,6 +22,10 @@ from gpsysid.numerics.gram import lagged, lagged_product
 from gpsysid.numerics.statistics import Products, Statistics, triangle
 from gpsysid.numerics.whitening import Noise, Whitener, steps
 
+#: The prior deviation of a regressor's effect, over the output's. Unlike a flat prior, it allows for a column that is
+#: constant on part of a record, or that repeats others.
+_REGRESSOR_WIDTH = 30.0
+
 
 class Gap(NamedTuple):
     """Samples `start` to `stop` − 1 of one input, which were not logged or cannot be trusted."""
@@ -166,12 +170,23 @@ class Design(Regression):
             self.built[key] = columns
         return columns
 
+    @cached_property
+    def regressor_sizes(self) -> np.ndarray:
+        """The prior deviation of the coefficient of each column that enters without dynamics, (k,)."""
+        x = np.concatenate([self.signals.regressors(record, centred=bool(self.offset)) for record in self.records])
+        spread = np.sqrt(np.mean(x**2, axis=0))
+        return _REGRESSOR_WIDTH * math.sqrt(self.signals.level("output", self.output)) / np.where(spread, spread, 1.0)
+
+    def static(self, record: int) -> np.ndarray:
+        """Those columns, scaled so that their coefficients have the prior N(0, I), (N, k)."""
+        return self.signals.regressors(record, centred=bool(self.offset)) * self.regressor_sizes
+
     def nuisance(self, record: int) -> np.ndarray:
         """X at every sample, (N, flat + r), with the prior of the last r columns in units of σ."""
         length = self.signals.lengths[record]
         flat = np.column_stack([np.ones(length), (np.arange(length) - (length - 1)) / length])[:, : self.flat]
         proper = [*(self.unknown[record] if self.unknown else ()), *(self.lagged_noise or ())[record : record + 1]]
-        return np.hstack([flat, *(one / math.sqrt(self.noise.variance) for one in proper)])
+        return np.hstack([flat, *(one / math.sqrt(self.noise.variance) for one in (self.static(record), *proper))])
 
     @cached_property
     def columns(self) -> list[np.ndarray]:

@@ -164,6 +164,8 @@ class Regression:
 
     def statistics(self, *, precise: bool = False) -> Statistics:
         """The regression, compressed. `precise` takes a QR of the rows, at O(N m²) in place of O(N m + m²)."""
+        if self.signals.regressor_names:
+            raise DataError("This model has no place for regressors. Use fit or sample, or leave them out of Data.")
         outputs = range(len(self.signals.outputs))
         if len(outputs) == 1 or not self.signals.complete:
             return self._statistics([self.output], precise)

@@ -33,12 +33,18 @@ class Signals:
                     f"first has {list(first.inputs)} and {list(first.outputs)}. "
                     "Give each the same signals in the same order."
                 )
+            if record.regressor_names != first.regressor_names:
+                raise DataError(
+                    f"Experiment {index} has the regressors {list(record.regressor_names)}, but the first has "
+                    f"{list(first.regressor_names)}. Give each the same ones in the same order."
+                )
             # A dt read from time stamps carries their jitter.
             if abs(record.dt / first.dt - 1) > 1e-3:
                 raise DataError(
                     f"Experiment {index} has dt = {record.dt:g}, but the first has {first.dt:g}. Resample it."
                 )
         self.dt, self.inputs, self.outputs = first.dt, first.inputs, first.outputs
+        self.regressor_names = first.regressor_names
         self.lengths = tuple(len(record) for record in self.records)
         self.shared: dict[tuple, Statistics] = {}
         self._moments = {
@@ -66,6 +72,13 @@ class Signals:
     def values(self, record: int, kind: str, channel: int) -> np.ndarray:
         data = self.records[record]
         return (data.u if kind == "input" else data.y)[:, channel]
+
+    def regressors(self, record: int, *, centred: bool) -> np.ndarray:
+        """A record's columns that enter without dynamics, (N, k); 0 where one is missing, as the outputs then are."""
+        x = self.records[record].regressors
+        if x is None:
+            return np.zeros((self.lengths[record], 0))
+        return np.nan_to_num(x - np.array(_moments(x))[:, 1] * centred)
 
     def observed(self, output: int) -> int:
         """How many samples of an output are not missing."""

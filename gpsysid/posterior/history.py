@@ -37,6 +37,7 @@ class Record:
         description: What was taken to come before, in words.
         starts: For each output, its values just before `u`, oldest first, where it integrates; empty elsewhere.
         missing: Where the inputs were not logged, and `u` holds an interpolation; None if nowhere.
+        regressors: The columns that enter without dynamics, (skip + N, regressors); None if the model has none.
     """
 
     u: np.ndarray
@@ -46,6 +47,7 @@ class Record:
     description: str
     starts: tuple[np.ndarray, ...] = ()
     missing: np.ndarray | None = None
+    regressors: np.ndarray | None = None
 
 
 def check_data(estimate: Estimate, data: Any, what: str) -> None:
@@ -81,9 +83,45 @@ def as_inputs(estimate: Estimate, u: Any, what: str) -> np.ndarray:
     return array
 
 
-def make_record(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None = None, horizon: int = 0) -> Record:
-    """Put `past` before `u` and, for a prediction `horizon` samples ahead, before the measured outputs `y`."""
+def as_regressors(estimate: Estimate, given: Any, rows: int, what: str) -> np.ndarray | None:
+    """The checked (`rows`, regressors) array of `given`, an array or a `Data`; None for a model without any."""
+    names, x = estimate.regressors, given.regressors if isinstance(given, Data) else given
+    if not names:
+        if x is not None and not isinstance(given, Data):
+            raise DataError("The model was fitted without regressors. Leave them out, or fit Data(u, y, regressors=x).")
+        return None
+    if x is None:
+        raise DataError(
+            f"The model has the regressors {list(names)}, and {what} has none. "
+            "Give regressors=; zeros leave their effect out."
+        )
+    x = as_signal(x, "regressors", missing=True)
+    if x.shape != (rows, len(names)) or np.isnan(x).all(axis=0).any():
+        raise DataError(
+            f"The regressors of {what} have shape {x.shape}. They must be {(rows, len(names))}, for {list(names)}, "
+            "and none may be missing throughout."
+        )
+    same_order(given.regressor_names if isinstance(given, Data) else list(getattr(given, "columns", ())), names, what)
+    return interpolated(x)
+
+
+def make_record(
+    estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None = None, horizon: int = 0, regressors: Any = None
+) -> Record:
+    """Put `past` before `u` and, for a prediction `horizon` samples ahead, before the measured outputs `y`.
+
+    `regressors` go with `u`: an array, or the `Data` that holds them.
+    """
     record = replace(_joined(estimate, u, past, y, horizon), starts=tuple(one.start for one in estimate.equations))
+    if (x := as_regressors(estimate, regressors, len(u), "the record")) is not None:
+        # Earlier regressors matter only beside earlier outputs.
+        earlier = (
+            as_regressors(estimate, past, len(past), "past")
+            if record.skip and record.y is not None and isinstance(past, Data)
+            else None
+        )
+        before = np.zeros((record.skip, x.shape[1])) if earlier is None else earlier[-record.skip :]
+        record = replace(record, regressors=np.concatenate([before, x]))
     if not np.isnan(record.u.sum()):
         return record
     missing = np.isnan(record.u)

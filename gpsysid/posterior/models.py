@@ -21,18 +21,21 @@ class Models:
         a: (batch, order + 1, outputs, outputs), with A₀ = I. An FIR has order 0.
         b: (batch, lags, outputs, inputs), from lag `first`.
         constant: κ, (batch, outputs).
+        static: β, (batch, outputs, regressors), if there are any regressors x. y then stands for y − βᵀx.
     """
 
     a: np.ndarray
     b: np.ndarray
     constant: np.ndarray
     first: int
+    static: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.b)
 
     def __getitem__(self, which: np.ndarray | slice) -> Models:
-        return Models(self.a[which], self.b[which], self.constant[which], self.first)
+        static = None if self.static is None else self.static[which]
+        return Models(self.a[which], self.b[which], self.constant[which], self.first, static)
 
     @property
     def order(self) -> int:
@@ -112,7 +115,8 @@ def without_integrators(estimate: Estimate, parameters: Sequence[np.ndarray]) ->
                 b[:, term.first - first : term.stop - first, row, term.channel] = theta[:, span]
             else:
                 a[:, term.first : term.stop, row, term.channel] = -theta[:, span]
-    return Models(a, b, np.stack([theta[:, -1] for theta in parameters], axis=1), first)
+    ends = np.stack([theta[:, -1 - len(estimate.regressors) :] for theta in parameters], axis=1)
+    return Models(a, b, ends[..., -1], first, ends[..., :-1] if estimate.regressors else None)
 
 
 def mean_model(estimate: Estimate) -> Models:
@@ -155,4 +159,4 @@ def whitened(models: Models, d: np.ndarray) -> Models:
             product[:, k : k + p.shape[1]] += taps[:, k, None, :, None] * p
         return product
 
-    return Models(times(models.a), times(models.b), models.constant * taps.sum(axis=1), models.first)
+    return replace(models, a=times(models.a), b=times(models.b), constant=models.constant * taps.sum(axis=1))

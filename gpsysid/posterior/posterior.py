@@ -19,6 +19,7 @@ from gpsysid.posterior.answers import Answers
 from gpsysid.posterior.ensemble import Ensemble
 from gpsysid.posterior.history import as_inputs, check_data, make_record
 from gpsysid.posterior.noise import spectrum
+from gpsysid.posterior.regressors import regressor_coefficients
 from gpsysid.posterior.responses import FrequencyResponse, Spectrum, TimeResponse
 from gpsysid.posterior.spread import Quantity, check_bounded
 from gpsysid.posterior.summary import gain_table, render
@@ -81,7 +82,7 @@ class Posterior(Answers, Savable):
         """Each output's noise spectrum, (points, outputs). Its average from 0 to π/dt is the noise's variance."""
         return spectrum(self._ensemble, self._omega(omega, noise=True))
 
-    def simulate(self, u: Any, past: Any = None, *, noise: bool = False) -> TimeResponse:
+    def simulate(self, u: Any, past: Any = None, *, noise: bool = False, regressors: Any = None) -> TimeResponse:
         """The outputs for the inputs `u` alone, offset included, (N, outputs).
 
         Args:
@@ -89,8 +90,10 @@ class Posterior(Answers, Savable):
             past: What came just before: a `Data`, an array of inputs, or "zero", "steady", "periodic" or
                 "estimate" (steady at the training mean). None follows the fit's `initial`.
             noise: Whether std and bands include the noise, as they must to hold a new measurement.
+            regressors: (N, k), for a model that has them. By default those of a `Data`.
         """
-        record = make_record(self.estimate, as_inputs(self.estimate, u, "u"), past)
+        regressors = u if regressors is None and isinstance(u, Data) else regressors
+        record = make_record(self.estimate, as_inputs(self.estimate, u, "u"), past, regressors=regressors)
         return forecasts.simulation(self._ensemble, record, noisy=noise, measured=u.y if isinstance(u, Data) else None)
 
     def predict(self, data: Data, horizon: int = 1, *, past: Any = None) -> TimeResponse:
@@ -100,7 +103,7 @@ class Posterior(Answers, Savable):
         """
         check_data(self.estimate, data, "data")
         horizon = whole_number(horizon, "horizon")
-        record = make_record(self.estimate, data.u, past, data.y, horizon)
+        record = make_record(self.estimate, data.u, past, data.y, horizon, data)
         return forecasts.prediction(self._ensemble, record, horizon, data.y)
 
     def validate(self, data: Data, horizon: int | None = None, *, past: Any = None) -> Validation:
@@ -146,6 +149,11 @@ class Posterior(Answers, Savable):
         return float(offset[0]) if len(offset) == 1 else offset
 
     @property
+    def regressors(self) -> Quantity:
+        """The coefficients of the columns that enter without dynamics, like `gain()`: (k,), or (outputs, k)."""
+        return regressor_coefficients(self._ensemble)
+
+    @property
     def unstable_share(self) -> float:
         """The share of the posterior's draws that are unstable; 0 for an FIR."""
         return self._ensemble.unstable_share
@@ -159,7 +167,9 @@ class Posterior(Answers, Savable):
         import pandas as pd
 
         index, signs = self._parameter_labels()
-        means = np.concatenate([equation.belief.mean[:-1] for equation in self.estimate.equations])
+        means = np.concatenate(
+            [equation.belief.mean[: -1 - len(self.estimate.regressors)] for equation in self.estimate.equations]
+        )
         return pd.Series(signs * means, index=index, name="coefficient")
 
     @property
@@ -169,7 +179,7 @@ class Posterior(Answers, Savable):
 
         index, signs = self._parameter_labels()
         check_values(len(index) ** 2, "the lags, or use each equation's belief.root in .estimate")
-        roots = [equation.belief.root[:-1] for equation in self.estimate.equations]
+        roots = [equation.belief.root[: -1 - len(self.estimate.regressors)] for equation in self.estimate.equations]
         matrix = block_diag(*(root @ root.T for root in roots))
         matrix *= signs
         matrix *= signs[:, None]

@@ -30,7 +30,13 @@ def run(models: Models, record: Record, horizon: int | None = None) -> Iterator[
     parts = block_rows(lead + len(record.u), width, least=2 * memory)
     size = parts[0].stop
     before = _earlier_outputs(models, record)
-    forcing = _forcing(models, record, [slice(rows.start - lead, rows.stop - lead) for rows in parts])
+    shifted = [slice(rows.start - lead, rows.stop - lead) for rows in parts]
+    forcing = _forcing(models, record, shifted)
+    if models.static is not None and record.regressors is not None:
+        # A(q)(y − βᵀx) = B(q)u + κ, with x taken as 0 before the record.
+        x, static = np.pad(record.regressors, ((lead, 0), (0, 0))), models.static
+        effects = (x[rows] @ static.mT for rows in parts)
+        forcing = map(np.add, forcing, polynomials.convolve(models.a, effects, size, np.zeros_like(before)))
     if horizon is None:
         blocks = _outputs(models, forcing, before, known)
     else:

@@ -63,12 +63,12 @@ def validate(ensemble: Ensemble, data: Data, horizon: int | None, past: Any) -> 
         horizon = 1
         notes.append(f"{ensemble.instability} Its simulation diverges, so this scores one-step prediction instead.")
         warn(notes[-1], UnstableWarning)
-    record = make_record(estimate, data.u, past)
+    record = make_record(estimate, data.u, past, regressors=data)
     if ensemble.integrators.any() and not isinstance(past, Data):
         record = _started(ensemble, record, data.y)
 
     def measured(ahead: int) -> Record:
-        found = make_record(estimate, data.u, past, data.y, ahead)
+        found = make_record(estimate, data.u, past, data.y, ahead, data)
         return replace(found, starts=record.starts, description=record.description)
 
     if horizon is None:

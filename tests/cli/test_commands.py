@@ -189,3 +189,16 @@ def test_a_measured_step_test_needs_only_its_columns(public_data, run):
     frame = pd.read_csv(path)
     rise = (frame.T1[-50:].mean() - frame.T1[0]) / frame.Q1.iloc[-1]
     assert gain(run(f"fit '{path}' -i Q1 -o T1 -t Time --json"), "T1", "Q1") == pytest.approx(rise, rel=0.1)
+
+
+def test_known_facts_and_regressors_reach_the_fit_and_the_saved_model(log, run, refused):
+    log["wind"] = np.random.default_rng(1).normal(size=len(log))
+    log.assign(y1=log.y1 + 0.8 * log.wind).to_csv("windy.csv", index=False)
+    known = "--known monotone --known 'u1->y1: gain=1.76.., dead-time=0'"
+    run(f"fit windy.csv {COLUMNS} {QUICK} --regressors wind {known} --save m")
+    post = load("m")
+    assert post.gain().draws.min() >= 1.76 and post.draw(50, seed=0).min() >= 0
+    assert post.regressors.mean == pytest.approx(0.8, abs=0.03)
+    assert json.loads(run("validate m windy.csv -t time --json").stdout)["validation"][0]["outputs"]["y1"]["fit"] > 90
+    assert "none of gain=" in refused(f"fit log.csv {COLUMNS} --known positive")
+    assert "--known names 'u2'" in refused(f"fit log.csv {COLUMNS} --known u2:absent")

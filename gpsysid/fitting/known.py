@@ -1,0 +1,73 @@
+"""What is known, applied to the members of an average, whose responses have a coefficient on every lag."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpsysid.estimate import Finding
+from gpsysid.fitting import average
+from gpsysid.fitting.average import Responses
+from gpsysid.fitting.weights import Weighted
+from gpsysid.inference.known import Known
+from gpsysid.knowledge.conditions import DRAWS, Path, conditioned
+from gpsysid.knowledge.contradictions import contradictions
+
+
+def obeying(
+    members: Sequence[Weighted], first: int, each: Sequence[Responses], known: Sequence[Known]
+) -> tuple[list[Weighted], Responses, int, list[Finding]]:
+    """Condition each member's responses, from lag `first`, and mix them again.
+
+    Returns:
+        The members with their new weights, heaviest first; the mixture; the number of draws that end its tables; and
+        the contradictions.
+    """
+    design = members[0].design
+    signals, weights = design.signals, [one.weight for one in members]
+    silent = [_silent(one, first, signals.dt) for one in known]
+    paths = [
+        [_path(table, first, count, signals.dt, design.integrators) for table, count in zip(own, silent, strict=True)]
+        for own in each
+    ]
+    findings = contradictions(weights, paths, known, signals.inputs, signals.outputs[design.output])
+    found = conditioned(weights, paths, known)
+    kept = [
+        (float(weight), member, [table @ matrix for table in own])
+        for weight, member, own, matrix in zip(found.weights, members, each, found.maps, strict=True)
+        if matrix is not None and weight
+    ]
+    if found.drawn:
+        responses = [_pooled(tables) for tables in zip(*(own for *_, own in kept), strict=True)]
+    else:
+        responses = average.mixture([(weight, own) for weight, _, own in kept], [0] * len(kept))
+    for table, count in zip(responses, silent, strict=True):
+        table[:count] = 0  # it is already, but for rounding
+    weighted = [replace(member, weight=weight) for weight, member, _ in sorted(kept, key=lambda one: -one[0])]
+    return weighted, responses, DRAWS * found.drawn, findings
+
+
+def _silent(known: Known, first: int, dt: float) -> int | None:
+    """How many leading lags are zero; None for all."""
+    lags = known.first_lags(dt)
+    return None if known.absent else max(lags[0] - first, 0) if lags else 0
+
+
+def _path(table: np.ndarray, first: int, silent: int | None, dt: float, integrators: int) -> Path:
+    values = table
+    for _ in range(integrators):  # the table is of g's differences, and its sum is the slope
+        values = values.cumsum(axis=0)
+    step = np.pad(table, ((1, 0), (0, 0))).cumsum(axis=0)
+    return Path(values[silent or 0 :], (first - 1 + np.arange(len(step))) * dt, step, table[:silent])
+
+
+def _pooled(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """The table of these draws: their mean, their deviations as a root, and their deviations themselves."""
+    rows = max(map(len, tables))
+    draws = np.hstack([np.pad(one, ((0, rows - len(one)), (0, 0))) for one in tables])
+    mean = draws.mean(axis=1, keepdims=True)
+    draws = draws[:, np.random.default_rng(0).permutation(DRAWS)] - mean  # so that the first few are a fair sample
+    return np.hstack([mean, draws / math.sqrt(DRAWS), draws])
