@@ -75,41 +75,44 @@ assert found_flow.std / found_flow.mean > 3 * volume.std / volume.mean
 # %% [markdown]
 # ## A slice of voxels
 #
-# An image has thousands of curves on one even grid, with one arterial input. `fit_many` fits each in discrete time. If
-# every option of a plug-in FIR model is given, the voxels share their factorisations. This slice has 1,024 voxels, and
-# a lesion with a third of the flow and twice the transit time.
+# An image has thousands of curves on one even grid, with one arterial input. Tell `fit_many` what is known: a residue
+# is positive, and the bolus reaches a voxel between 4 s before the measured artery and 6 s after it. Each voxel then
+# gets its own dead time, and all of them share one computation.
 #
-# Take the artery half a frame before each output sample; for a measured curve, average successive frames. Coefficient k
-# is then the area of g between k and k + 1 frames. Without that shift the first one has only half of its area, and a
-# smooth kernel rounds the peak off.
+# This slice has 1,024 voxels. The delay runs from −2 s on the left to 4 s on the right, and a lesion has a third of the
+# flow and twice the transit time.
 
 # %%
 dt, size = 1.0, 32
 t = np.arange(60) * dt
-row, column = np.indices((size, size))
-lesion = np.hypot(row - 12, column - 20) < 7
-curves = np.where(lesion.ravel(), tissue(t, flow / 3, 8.0)[:, None], tissue(t, flow, 4.0)[:, None])
-voxels = gs.Data(arterial(t - dt / 2), curves + rng.normal(0, 0.003, curves.shape), dt=dt)  # a column a voxel
+row, column = np.indices((size, size)).reshape(2, -1)
+lesion, delays = np.hypot(row - 12, column - 20) < 7, np.linspace(-2, 4, size)
+healthy, ill = (np.transpose([tissue(t, *kind, one) for one in delays]) for kind in [(flow, 4.0), (flow / 3, 8.0)])
+curves = np.where(lesion, ill[:, column], healthy[:, column])
+voxels = gs.Data(arterial(t), curves + rng.normal(0, 0.003, curves.shape), dt=dt)  # a column a voxel
 
-plug_in = {"model": "fir", "lags": 40, "delay": 0, "initial": "zero", "offset": False, "noise": "white"}
-fits = gs.fit_many(voxels, kernel="ss", average=False, **plug_in)
-g = fits.impulse(40).mean  # coefficients, (lags, voxels)
-flows, volumes = (g.max(axis=0) / dt).reshape(size, size), g.sum(axis=0).reshape(size, size)
+fits = gs.fit_many(voxels, known=gs.Known(dead_time=(-4, 6), monotone=True))
+peaks, volumes, arrivals = fits.impulse().peak(), fits.gain(), fits.dead_time()
+flows = peaks.mean / dt
 
-figure, axes = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")
-for ax, image, title in zip(axes, [flows, volumes, volumes / flows], ["Flow", "Volume", "Transit (s)"], strict=True):
-    figure.colorbar(ax.imshow(image, vmin=0))
+figure, axes = plt.subplots(1, 4, figsize=(14, 3), layout="constrained")
+images = {"Flow": flows, "Its deviation": peaks.std / dt, "Volume": volumes.mean, "Delay (s)": arrivals.mean}
+for ax, (title, image) in zip(axes, images.items(), strict=True):
+    figure.colorbar(ax.imshow(image.reshape(size, size)))
     ax.set(title=title, xticks=[], yticks=[])
 plt.show()
 
 # %% [markdown]
-# The flow map separates the lesion from every healthy voxel, and the mean volumes are right to 2 %. The flows are low,
-# by about a tenth, and so the transit times are long: a coefficient averages g over a whole frame, and the prior
-# smooths its peak. For a value with an interval, give a region's mean curve to `fit_continuous`.
+# The delay shows in its own map and not in the flow's. Every number has an interval, and nine in ten or more of the
+# flow's hold the truth.
 
 # %%
+lower, upper = np.array(peaks.interval()) / dt
 for name, mask, true_flow, true_transit in [("Healthy", ~lesion, flow, 4.0), ("Lesion", lesion, flow / 3, 8.0)]:
-    flow_share, volume_share = flows[mask].mean() / true_flow, volumes[mask].mean() / (true_flow * true_transit)
-    print(f"{name}: flow {flow_share:.0%} and volume {volume_share:.0%} of the truth")
-    assert 0.85 < flow_share < 0.97 and abs(volume_share - 1) < 0.02
-assert flows[lesion].max() < flows[~lesion].min()
+    flow_share, volume_share = flows[mask].mean() / true_flow, volumes.mean[mask].mean() / (true_flow * true_transit)
+    covered = np.mean((lower[mask] < true_flow) & (true_flow < upper[mask]))
+    print(f"{name}: flow {flow_share:.0%} and volume {volume_share:.0%} of the truth; {covered:.0%} of flows covered")
+    assert abs(flow_share - 1) < 0.15 and abs(volume_share - 1) < 0.05 and covered > 0.9
+left, right = (flows[~lesion & side].mean() for side in (column < 4, column >= size - 4))
+assert abs(left / right - 1) < 0.1
+assert np.abs(arrivals.mean - delays[column])[~lesion].mean() < 0.3

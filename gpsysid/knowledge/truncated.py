@@ -136,5 +136,5 @@ def propagate(walls: np.ndarray, offsets: np.ndarray) -> tuple[float, np.ndarray
     sites = (
         special.log_ndtr(score) - np.log(variance * precision) / 2 + (centre**2 * precision - mean**2 / variance) / 2
     )
-    total = float(sites.sum() - np.log(np.abs(upper.diagonal())).sum() + pull @ pull / 2)
+    total = float(sites.sum() - np.log(np.abs(np.diag(upper))).sum() + pull @ pull / 2)
     return min(total, float(special.log_ndtr(offsets.min()))), root @ pull, root

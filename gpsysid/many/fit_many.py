@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -19,8 +20,10 @@ from gpsysid.data import Data
 from gpsysid.errors import DataError, FailedRecordWarning
 from gpsysid.estimate import Estimate
 from gpsysid.fitting.fit import estimate_of
+from gpsysid.inference.known import Known, by_path
 from gpsysid.inference.options import Options
 from gpsysid.many.fits import Fits
+from gpsysid.many.maps import fit_maps, suits
 from gpsysid.many.shared import SharedFit, fit_shared, shareable
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.progress import progress_bar
@@ -31,14 +34,18 @@ _FEWEST_SHARED = 48
 #: Output samples in one shared task, which bounds its memory.
 _TASK_VALUES = 8_000_000
 
+#: Records in one task of `fit_maps`: enough to pay for its outputs.
+_TASK_RECORDS = 2500
+
 
 @usage("gs.fit_many([gs.Data(u, y), ...])")
 def fit_many(records: Data | Iterable[Data], *, workers: int | None = None, **options: Any) -> Fits:
     """Fit each record on its own, as `fit` would: voxels, channels, Monte Carlo runs.
 
     Records with the same single input share their factorisations, if every option of a plug-in FIR model is given
-    and the kernel has one shape ("tc", "ss", "di", "hf"). A record that cannot be fitted is reported in a warning
-    and in `Fits.failures`, and the others are kept.
+    and the kernel has one shape ("tc", "ss", "di", "hf"). If that input is smooth, as a bolus is, and `known` gives a
+    range of `dead_time`, they share a prior of washout shapes instead, and each gets its own fractional dead time.
+    A record that cannot be fitted is reported in a warning and in `Fits.failures`, and the others are kept.
 
     Args:
         records: A list of `Data`; or one `Data`, each of whose outputs is a record.
@@ -50,12 +57,21 @@ def fit_many(records: Data | Iterable[Data], *, workers: int | None = None, **op
     sample = next((record for record in listed if isinstance(record, Data)), None)
     if sample is None:
         raise DataError("fit_many takes a list of Data objects, or one Data with a record in each output column.")
-    parsed = Options.parse(options, Signals(sample))  # so that a bad option stops the call, rather than each record
+    if isinstance(records, Data):  # its outputs' names are checked here, since each record has only one of them
+        by_path(options.get("known"), records.inputs, records.outputs)
+    # A bad option stops the call, rather than each record.
+    parsed = Options.parse(_own(options, sample), Signals(sample))
     results: list[Any] = [None] * len(listed)
     # A generator lets the bar move as records finish, but joblib's multiprocessing backend has none.
     run = Parallel(workers, return_as="generator" if get_active_backend()[0].supports_return_generator else "list")
     with progress_bar(parsed.progress, total=len(listed), unit=" records") as bar:
-        groups = _groups(listed, parsed)
+        parts = _delayed_groups(listed, options)
+        maps = (delayed(fit_maps)([listed[k] for k in part], known, options) for known, part in parts)
+        for found, (_, part) in zip(run(maps), parts, strict=True):
+            for index, result in zip(part, found, strict=True):
+                results[index] = result
+            bar.update(sum(map(bool, found)))
+        groups = [] if options.get("known") else _groups(listed, parsed)
         quiet = replace(parsed, progress=False)
         tasks = (delayed(_shared)(listed[group[0]], [listed[k].y[:, 0] for k in group], quiet) for group in groups)
         for shared, group in zip(run(tasks), groups, strict=True):
@@ -78,18 +94,46 @@ def _by_output(data: Data) -> list[Data]:
     return records
 
 
+def _own(options: Mapping[str, Any], record: Data) -> dict[str, Any]:
+    """`options` without what is known of other records' outputs."""
+    known = options.get("known")
+    if isinstance(known, Mapping):
+        known = {key: one for key, one in known.items() if not isinstance(key, tuple) or key[0] in record.outputs}
+    return {**options, "known": known}
+
+
+def _by_input(records: list[Data]) -> list[list[int]]:
+    """The records with one input and one output that varies and has no gaps, in groups with the same input and dt."""
+    groups: defaultdict[tuple[bytes, float], list[int]] = defaultdict(list)
+    for index, one in enumerate(records):
+        single = isinstance(one, Data) and one.u.shape[1] == one.y.shape[1] == 1 and one.regressors is None
+        if single and one.y.min() < one.y.max():  # false too where a sample is missing
+            groups[np.asarray(one.u, dtype=float).tobytes(), one.dt].append(index)
+    return list(groups.values())
+
+
+def _delayed_groups(records: list[Data], options: Mapping[str, Any]) -> list[tuple[Known, list[int]]]:
+    """The records that `fit_maps` suits, in groups of bounded size, each with what is known of it."""
+    found = []
+    for group in _by_input(records) if options.get("known") else ():
+        alike: defaultdict[Known, list[int]] = defaultdict(list)
+        for index in group:
+            one = records[index]
+            with suppress(errors.OptionError):  # the record then meets the cause on its own
+                alike[by_path(_own(options, one)["known"], one.inputs, one.outputs)[0][0]].append(index)
+        for known, part in alike.items():
+            if suits(records[part[0]], known, options):
+                found += [(known, part[start : start + _TASK_RECORDS]) for start in range(0, len(part), _TASK_RECORDS)]
+    return found
+
+
 def _groups(records: list[Data], options: Options) -> list[list[int]]:
     """The records that can share factorisations, in groups of bounded size."""
-    by_input: defaultdict[bytes, list[int]] = defaultdict(list)
     candidates = [k for k, one in enumerate(records) if isinstance(one, Data) and one.u.shape[1] == one.y.shape[1] == 1]
     if len(candidates) < _FEWEST_SHARED or not shareable(Signals(records[candidates[0]]), options):
         return []
-    for index in candidates:
-        y = records[index].y
-        if y.min() < y.max():  # false too where a sample is missing
-            by_input[np.asarray(records[index].u, dtype=float).tobytes()].append(index)
     groups = []
-    for group in by_input.values():
+    for group in _by_input(records):
         if len(group) >= _FEWEST_SHARED and shareable(Signals(records[group[0]]), options):
             parts = 1 + len(group) * max(len(records[group[0]]), options.lags[0] or 0) // _TASK_VALUES
             groups += [part.tolist() for part in np.array_split(group, min(parts, len(group)))]
@@ -106,7 +150,7 @@ def _shared(first: Data, outputs: list[np.ndarray], options: Options) -> SharedF
 def _alone(record: Data, options: Mapping[str, Any]) -> Estimate | Exception:
     try:
         signals = Signals(record)
-        return estimate_of(signals, Options.parse({**options, "progress": False}, signals))
+        return estimate_of(signals, Options.parse(_own(options, record) | {"progress": False}, signals))
     except Exception as error:  # whatever it is, the other records must not be lost
         return error.with_traceback(None)
 
