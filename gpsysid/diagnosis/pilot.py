@@ -44,7 +44,7 @@ class Pilot:
     Attributes:
         leader: The most probable fit, whose design is the diagnosis.
         low_order: The best rational fits with poles for each input; none where the options rule them out.
-        other_pasts: `leader` under the less probable pasts.
+        other_past: The diagnosis under another past, where that matters.
     """
 
     diagnosis: Diagnosis
@@ -52,7 +52,7 @@ class Pilot:
     leader: Component
     arx: ArxComponent | None = None
     low_order: list[RationalComponent] = field(default_factory=list)
-    other_pasts: list[Component] = field(default_factory=list)
+    other_past: Design | None = None
 
     @property
     def design(self) -> Design:
@@ -160,10 +160,8 @@ def pilot(diagnosis: Diagnosis, white: KernelComponent, options: Options) -> Pil
     _pasts(found)
     _integrators(found, [white.design], options)
     found.leader = diagnosis.settled(found.leader, tails=True)
-    signals, weights = found.design.signals, found.design.weights
-    found.other_pasts = [
-        one.refitted(replace(one.diagnosed, signals=signals, weights=weights)) for one in found.other_pasts
-    ]
+    if found.other_past is not None:
+        found.other_past = replace(found.other_past, signals=found.design.signals, weights=found.design.weights)
     if found.low_order:
         guide = found.leader if isinstance(found.leader, RationalComponent) else found.low_order[0]
         found.low_order = rational.members(found.design, [guide, *found.guides], options)
@@ -187,9 +185,12 @@ def _low_orders(found: Pilot, design: Design, guides: list[Component], options: 
 
 
 def _pasts(found: Pilot) -> None:
+    """Let the most probable past lead. Where the plant is slow enough for that choice to matter, keep the next."""
     found.leader, *rivals = found.diagnosis.other_pasts(found.leader)
-    limit = found.diagnosis.standing(found.leader) + NEGLIGIBLE
-    found.other_pasts = [one for one in rivals if found.diagnosis.standing(one) < limit]
+    slow = found.low_order and found.low_order[0].slowest > _SLOW * max(found.design.signals.lengths) / 2
+    # A fitted past holds the others, so it is the one to keep.
+    rivals.sort(key=lambda one: one.design.initial != "estimate")
+    found.other_past = rivals[0].diagnosed if slow and rivals else None
 
 
 def _integrators(found: Pilot, starts: list[Design], options: Options) -> None:
@@ -214,7 +215,8 @@ def _integrators(found: Pilot, starts: list[Design], options: Options) -> None:
         lead = diagnosis.standing(found.leader) - diagnosis.standing(rival.leader)
         # An integrator is the limit of a pole that is slower than the record. Against a pole that the record does show,
         # it gains only by lending its polynomial to a disturbance, as it does if it has no slope.
-        if _ramps(guide) and lead > (leading.slowest < length) * (2 * NEGLIGIBLE + _DECISIVE * guide.solution.rows):
+        shown = min(max(2 - 3 * leading.slowest / length, 0), 1)
+        if _ramps(guide) and lead > shown * (2 * NEGLIGIBLE + _DECISIVE * guide.solution.rows):
             vars(found).update(vars(rival))
         if not diagnosis.closed and guide.slowest < _SLOW * length:
             break

@@ -39,8 +39,8 @@ _FEW_MOVES, _UNLIKELY = 6, 30.0
 #: −2 log of the prior odds of each integrator, and of a sample being an outlier of the size that is screened for.
 _INTEGRATOR, _OUTLIER = 4.0, 20.0
 
-#: −2 log of the prior odds against a past that is fitted freely, which also takes up some of any misfit.
-_RUNNING = 6.0
+#: −2 log of the prior odds against a past that does not go with the kind of inputs.
+_LESS_LIKELY = 6.0
 
 #: A fit and its diagnosis agree when another round changes −2 log p by less than this, plus as much per 500 rows.
 _SETTLED, _ROUNDS = 3.0, 8
@@ -174,8 +174,13 @@ class Diagnosis:
     def past_cost(self, initial: Initial) -> float:
         """−2 log of the prior probability of a past, given inputs like these."""
         inputs = [record.u for record in self.logged.records]
-        if self.options.initial or any(np.count_nonzero(np.diff(u, axis=0), axis=0).max() > _FEW_MOVES for u in inputs):
-            return _RUNNING * (initial == "estimate" and not self.options.initial)
+        moves = max(np.count_nonzero(np.diff(u, axis=0), axis=0).max() for u in inputs)
+        if self.options.initial:
+            return 0.0
+        if moves > _FEW_MOVES:
+            # Inputs that are held between moves, or start from zero, are those of a test. The rest never rested.
+            test = 2 * moves < max(map(len, inputs)) or not any(u[0].any() for u in inputs)
+            return _LESS_LIKELY * ((initial == "estimate") == test)
         if not any(u[1:].any() for u in inputs):  # an impulse
             return _UNLIKELY * (initial != "zero")
         rests_at_zero = any(not any(u[end].any() for u in inputs) for end in (0, -1))

@@ -72,6 +72,10 @@ class Component:
 
     def belief(self) -> Belief:
         """Over θ."""
+        belief = self._moments()
+        return Belief(belief.mean, belief.root * math.sqrt(self.design.noise.excess))
+
+    def _moments(self) -> Belief:
         return Belief(self.mean[:, 0], self.solution.spread().cpu().numpy() * math.sqrt(self.noise_variance))
 
     def refitted(self, design: Design) -> Self:

@@ -83,9 +83,9 @@ class KernelComponent(Component):
                 found.append((term, structure.first_lag(term), stride * math.exp(min(value - one.value, 50) / 2), one))
         return found
 
-    def belief(self) -> Belief:
+    def _moments(self) -> Belief:
         if self.laplace is None:
-            return super().belief()
+            return super()._moments()
         return self.laplace.belief([(odds, one) for *_, odds, one in self._rivals])
 
     def delay_shares(self, channel: int) -> dict[int, float]:

@@ -12,12 +12,13 @@ from gpsysid.diagnosis.pilot import Pilot
 from gpsysid.diagnosis.state import Diagnosis
 from gpsysid.families import kernel, rational
 from gpsysid.families.component import NEGLIGIBLE, Component
+from gpsysid.fitting.weights import Group, for_simulation
 from gpsysid.inference.options import Options
 from gpsysid.model.design import Design
 from gpsysid.numerics import progress
 from gpsysid.numerics.whitening import Noise
 
-#: Under the output-error criterion, a record counts as at least this many independent rows.
+#: Under the output-error criterion, a record is fitted as at least this many independent rows.
 _FEWEST = 30
 
 
@@ -36,9 +37,7 @@ def own_poles(design: Design, pilot: Pilot, options: Options) -> list[Component]
         return []
     if design is pilot.low_order[0].base:
         return [*pilot.low_order]
-    if design.noise.redundancy == 1:
-        return [one.refitted(design) for one in pilot.low_order]
-    return [*rational.members(design, pilot.guides, options)]
+    return [*rational.members(design, [*pilot.low_order[: design.noise.likelihood], *pilot.guides], options)]
 
 
 def shared_poles(design: Design, pilot: Pilot, options: Options) -> list[Component]:
@@ -62,15 +61,18 @@ def autoregressive(design: Design, pilot: Pilot, options: Options) -> list[Compo
 FAMILIES: list[Callable[[Design, Pilot, Options], list[Component]]] = [kernels, own_poles, shared_poles, autoregressive]
 
 
-def by_likelihood(diagnosis: Diagnosis, pilot: Pilot, options: Options) -> list[list[Component]]:
-    """Each family's members under the diagnosed noise. The leading family's also carry the doubt about it."""
+def by_likelihood(diagnosis: Diagnosis, pilot: Pilot, options: Options) -> list[Group]:
+    """Each family's members under the diagnosed noise, and the low orders under any other past that matters."""
     progress.stage("families")
-    groups = list(filter(None, (family(pilot.design, pilot, options) for family in FAMILIES)))
-    leading = min((one for one in groups if one[0].family != "arx"), key=lambda one: diagnosis.cost(one[0]))
+    found = []
+    for design, families in ((pilot.design, FAMILIES), (pilot.other_past, [own_poles, shared_poles])):
+        if design is not None:
+            simulated = for_simulation(design)
+            found += [(members, simulated) for family in families if (members := family(design, pilot, options))]
+    leading = min((one for one, _ in found if one[0].family != "arx"), key=lambda one: diagnosis.cost(one[0]))
     if options.average and not options.lags_open:
         leading += _drifts(diagnosis, leading[0])
-        leading += [one for one in pilot.other_pasts if one.family == leading[0].family == "rational"][:2]
-    return groups
+    return [Group.of(members, diagnosis.cost, design) for members, design in found]
 
 
 def _drifts(diagnosis: Diagnosis, leader: Component) -> list[Component]:
@@ -101,8 +103,9 @@ def output_error(leader: Component, errors: list[np.ndarray]) -> Design:
     error, measured = (np.concatenate([one - one.mean() for one in each]) for each in (errors, y))
     spectra = [np.abs(np.fft.rfft(one, 2 * len(one))) ** 2 + 1e-300 for one in (error, measured - error)]
     first, second = (np.fft.irfft(one / one.mean())[: len(error) // 4 + 1] for one in spectra)
-    redundancy = min(2 * float(first * second @ np.linspace(1, 0, len(first))) - 1, len(error) / _FEWEST)
-    noise = Noise(max(float(error.var()), leader.noise_variance), redundancy=max(redundancy, 1.001))
+    redundancy = max(2 * float(first * second @ np.linspace(1, 0, len(first))) - 1, 1.001)
+    allowed = min(redundancy, max(len(error) / _FEWEST, 1.001))
+    noise = Noise(max(float(error.var()), leader.noise_variance), redundancy=allowed, excess=redundancy / allowed)
     # Columns for an unknown past would take up slow errors that a simulation cannot.
     unknown = design.unknown and tuple(one._replace(past=one.past[:, :0]) for one in design.unknown)
     return replace(design, noise=noise, weights=None, unknown=unknown, lagged_noise=None)

@@ -124,7 +124,7 @@ def _weighed(
         return diagnosis, segments.completed([picked], rest, diagnosis), np.ones(1)
     diagnosis, white = pilot.screened(diagnosis, first)
     start = pilot.pilot(diagnosis, white, options)
-    groups = [Group.of(one, diagnosis.cost, start.design) for one in proposals.by_likelihood(diagnosis, start, options)]
+    groups = proposals.by_likelihood(diagnosis, start, options)
     floors = [
         other
         for one in groups
@@ -144,7 +144,7 @@ def _weighed(
         design = proposals.output_error(start.leader, closest.fitted)
         for family in proposals.FAMILIES:
             if members := family(design, start, options):
-                groups.append(Group.of(members, diagnosis.cost, start.design))
+                groups.append(Group.of(members, diagnosis.cost, groups[0].design))
                 if isinstance(members[0], KernelComponent):
                     start = replace(start, kernel=members[0])
             if weights.weigh(groups)[1] > _TRUSTED:

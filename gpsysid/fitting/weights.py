@@ -14,7 +14,7 @@ members are weighed by their evidence.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +45,9 @@ _PRIORS = {"arx": 3.0, "output error": 1.5}
 #: Errors that are this many times slower than the simulated output count half, and not at all in r. A slow
 #: disturbance has few degrees of freedom, and a bad member follows it by luck.
 _SLOWEST = 3.0
+
+#: The share of a record in which an unknown past may spoil a simulation.
+_EARLY = 0.125
 
 #: Members with less weight are left out.
 LEAST = 0.002
@@ -107,8 +110,16 @@ class Weighted:
     @property
     def design(self) -> Design:
         """The diagnosis that it rests on."""
-        own = self.component.family != "arx" and self.group.by_likelihood
-        return self.component.diagnosed if own else self.group.design
+        return self.group.design
+
+
+def for_simulation(design: Design) -> Design:
+    """`design` as `Group` takes it. A simulation stands in for a slow past itself, so only its first rows are in doubt."""
+    if design.unknown is None:
+        return design
+    early = [np.arange(length)[:, None] < _EARLY * length for length in design.signals.lengths]
+    pairs = zip(design.unknown, early, strict=True)
+    return replace(design, unknown=tuple(one._replace(past=one.past * rows) for one, rows in pairs))
 
 
 def mean_square(errors: Sequence[np.ndarray]) -> float:
