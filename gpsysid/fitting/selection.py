@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from gpsysid.diagnosis import feedback, pilot, preparation
+from gpsysid.diagnosis import feedback, misfit, pilot, preparation
 from gpsysid.diagnosis.state import Diagnosis
 from gpsysid.errors import DataError
 from gpsysid.estimate import Term
@@ -120,11 +120,12 @@ def _weighed(
         if len(diagnosis.logged.outputs) == 1 and options.average and not (diagnosis.closed or options.hyperparameters):
             groups += _floors(groups[0], diagnosis)
         # Polynomials A that differ much have no meaningful mean, so one group is picked.
-        picked = groups[int(weights.weigh(groups)[0].argmax())]
+        picked = groups[int(weights.weigh(groups, misfit.adequacy(kernels[0]))[0].argmax())]
         return diagnosis, segments.completed([picked], rest, diagnosis), np.ones(1)
     diagnosis, white = pilot.screened(diagnosis, first)
     start = pilot.pilot(diagnosis, white, options)
     groups = proposals.by_likelihood(diagnosis, start, options)
+    adequacy = misfit.adequacy(start.leader)
     floors = [
         other
         for one in groups
@@ -147,10 +148,10 @@ def _weighed(
                 groups.append(Group.of(members, diagnosis.cost, groups[0].design))
                 if isinstance(members[0], KernelComponent):
                     start = replace(start, kernel=members[0])
-            if weights.weigh(groups)[1] > _TRUSTED:
+            if weights.weigh(groups, adequacy)[1] > _TRUSTED:
                 break
     groups = segments.completed(groups, rest, diagnosis)
-    return diagnosis, groups, weights.weigh(groups)[0]
+    return diagnosis, groups, weights.weigh(groups, adequacy)[0]
 
 
 def _floors(group: Group, diagnosis: Diagnosis) -> list[Group]:

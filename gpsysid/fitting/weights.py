@@ -1,14 +1,15 @@
 """The weights of the average.
 
 Where one of the members is true, the evidence is the sharpest guide. Where none is, as on most real plants, it is
-overconfident, and what counts is how well a member simulates rows that it was not fitted to. So a group of members gets
-two weights,
+overconfident, and what counts is how well a member simulates rows that it was not fitted to. With the heavy-tailed odds
+f(x) = (1 + x / 3)⁻³, which start as exp(−x), a group of members gets two weights:
 
-    by evidence:  ∝ error⁻⁴ · (1 + Δ / 18)⁻³,      by simulation:  ∝ error⁻⁴ · prior,
+    by evidence:  ∝ f(4 E) · f(Δ / 6),      by simulation:  ∝ f(4 E) · prior,
 
-where Δ is how far it is behind in −2 log evidence, and the error is a mean square. The first kind gets the share
-1 / (1 + (r / 1.15)²⁰), where r is the held-out error that it leads to over the best group's. Within a group,
-members are weighed by their evidence.
+where E is the log of its mean square error over the best group's, and Δ is how far it is behind in −2 log evidence.
+The first kind gets the share adequacy / (1 + (r / 1.15)²⁰), where the adequacy is the leading member's by its
+innovations, and r is the held-out error that the evidence leads to over the best group's. Within a group, members are
+weighed by their evidence.
 """
 
 from __future__ import annotations
@@ -30,11 +31,11 @@ from gpsysid.numerics.solution import Singular, Solution
 #: that interpolates a drift.
 _CUTS = (0.5, 0.75)
 
-#: The odds by evidence start as its cube root, and fall only as its logarithm's cube in the end.
-_TEMPERATURE, _TAIL = 3.0, 3.0
+#: The power that the odds fall with in the end; and those of the evidence and of the error that they start with.
+_TAIL, _TEMPERED, _SHARPNESS = 3.0, 1 / 3, 4.0
 
-#: The power of the error; and the ratio of errors at which the evidence is half trusted, with the power of that.
-_SHARPNESS, _TOLERATED, _STEEPNESS = 4.0, 1.15, 20.0
+#: The ratio of errors at which the evidence is half trusted, and the power of that ratio.
+_TOLERATED, _STEEPNESS = 1.15, 20.0
 
 #: The share of a group's error that is taken from the fit to all the rows, which is steadier but optimistic.
 _FITTED = 0.4
@@ -139,16 +140,20 @@ def _faster(errors: np.ndarray, rows: float) -> np.ndarray:
     return fft.dct(errors, norm="ortho")[int(len(errors) / rows) :] if len(errors) else errors
 
 
-def weigh(groups: Sequence[Group]) -> tuple[np.ndarray, float]:
+def weigh(groups: Sequence[Group], adequacy: float) -> tuple[np.ndarray, float]:
     """Each group's weight, and the share that the weights by evidence have in it."""
     if len(groups) == 1:
         return np.ones(1), 1.0
     slowest = _SLOWEST * _correlation_time(min(groups, key=lambda one: mean_square(one.fitted)))
     fast = np.log([mean_square([_faster(part, slowest) for part in one.held_out]) for one in groups])
     whole = np.log([(1 - _FITTED) * mean_square(one.held_out) + _FITTED * mean_square(one.fitted) for one in groups])
-    merit = -_SHARPNESS * (fast + whole) / 2
+    merit = _log_odds(_SHARPNESS * (fast + whole) / 2)
     costs = np.array([-2 * special.logsumexp(-one.costs / 2) if one.by_likelihood else np.inf for one in groups])
-    by_evidence = special.softmax(merit - _TAIL * np.log1p((costs - costs.min()) / (2 * _TEMPERATURE * _TAIL)))
+    by_evidence = special.softmax(merit + _log_odds(_TEMPERED * costs / 2))
     priors = [_PRIORS.get(one.members[0].family if one.by_likelihood else "output error", 1.0) for one in groups]
-    trust = float(special.expit(-_STEEPNESS * (by_evidence @ fast - fast.min() - np.log(_TOLERATED))))
+    trust = adequacy * float(special.expit(-_STEEPNESS * (by_evidence @ fast - fast.min() - np.log(_TOLERATED))))
     return trust * by_evidence + (1 - trust) * special.softmax(merit + np.log(priors)), trust
+
+
+def _log_odds(losses: np.ndarray) -> np.ndarray:
+    return -_TAIL * np.log1p((losses - losses.min()) / _TAIL)
