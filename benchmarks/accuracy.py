@@ -1,8 +1,6 @@
 """Accuracy and coverage of `fit(data)` on simulated banks and measured plants: `python -m benchmarks.accuracy`."""
 
 import argparse
-import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ from scipy import signal
 
 import gpsysid as gs
 from benchmarks import banks, yardstick
+from benchmarks.quiet import quiet_fit
 from benchmarks.studies import perfusion
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -24,15 +23,6 @@ MEASURED = [
     ("daisy/winding.dat", [0, 1, 2, 3, 4], 5, 83.1),
     ("lab/gas-furnace.csv", [0], 1, 54.7),
 ]
-
-
-def quiet_fit(data, **options):
-    """The posterior, the names of its warnings, and the seconds taken."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        start = time.perf_counter()
-        post = gs.fit(data, progress=False, **options)
-        return post, sorted({one.category.__name__ for one in caught}), time.perf_counter() - start
 
 
 def score(data, g, **options):

@@ -42,6 +42,9 @@ _MISFIT = 0.005
 #: Neither joint model is exactly true, so their odds are raised to the inverse of this.
 _TEMPERATURE = 2.0
 
+#: A loop has no outside signal if the output explains all but this share of what is new in the input.
+_OUTSIDE = 0.02
+
 #: A control law is all but exact if it divides the variance of the input's innovations by this.
 _CONTROLLED = 10.0
 
@@ -58,24 +61,31 @@ class Loop(NamedTuple):
     Attributes:
         closed: The probability that it reacts to the output.
         immediate: The probability that it does so within a sample, so that lag 0 is not the plant's.
-        outside: The share of its innovations' variance that the output does not explain.
+        bare: Whether it follows from the output alone, with no outside signal in the loop.
     """
 
     closed: float = 0.0
     immediate: float = 0.0
-    outside: float = 1.0
+    bare: bool = False
 
 
 def loops(signals: Signals, output: int, options: Options) -> list[Loop]:
     """For each input. A declared loop is closed on the inputs that show it, or failing that on all of them."""
-    inputs = range(len(signals.inputs))
-    if options.feedback is False or (options.initial == "periodic" and not options.declares_loop(signals)):
+    inputs, declared = range(len(signals.inputs)), options.declares_loop(signals)
+    if options.feedback is False or (options.initial == "periodic" and not declared):
         return [Loop() for _ in inputs]  # an input that repeats exactly does not follow the noise
     found = [loop(signals, output, channel) for channel in inputs]
-    if not options.declares_loop(signals):
+    if not declared:
         return found
-    shown = any(one.closed > 0.5 for one in found)
-    return [Loop(1.0, 1.0, one.outside) if one.closed > 0.5 or not shown else one for one in found]
+    shown = [one.closed > 0.5 for one in found]
+    if len(shown) > 1 and all(one.setpoint is not None for one in signals.records):
+        # A controller acts on the error, so its input shows far more clearly against that than against the output.
+        errors = [one.y[:, output] - one.setpoint[:, output] for one in signals.records if one.setpoint is not None]
+        against = signals.altered("output", output, errors)
+        shown = [one or loop(against, output, channel).closed > 0.5 for channel, one in enumerate(shown)]
+    return [
+        Loop(1.0, 1.0, one.bare) if closed or not any(shown) else one for one, closed in zip(found, shown, strict=True)
+    ]
 
 
 def loop(signals: Signals, output: int, channel: int) -> Loop:
@@ -100,6 +110,8 @@ def loop(signals: Signals, output: int, channel: int) -> Loop:
     charge = _CLOSED_COST + _MISFIT * rows
     if min(reacting.cost, delayed.cost) > alone.cost:
         return Loop()
+    if reacting.errors.var() < _OUTSIDE * alone.errors.var() and _controller(table, channel, reacting):
+        return Loop(1.0, 1.0, True)
     direct = _fit(table, inputs, [channel, *rest], every, proper.floor)
     sign = _sign(table, channel, proper) if direct.cost < proper.cost - charge else 0.0
     costs = {
@@ -115,7 +127,17 @@ def loop(signals: Signals, output: int, channel: int) -> Loop:
     exact = reacting.cost < alone.cost - rows * math.log(_CONTROLLED)
     if rest and sign and not exact and _fit(table, channel, [], every[:-1], alone.floor).cost > alone.cost + charge:
         immediate = min(immediate, _UNDECIDED)
-    return Loop(1 - chance["open"], immediate, float(reacting.errors.var() / alone.errors.var()))
+    return Loop(1 - chance["open"], immediate)
+
+
+def _controller(table: np.ndarray, channel: int, law: _Fit) -> bool:
+    """Whether an exact relation is a control law, and not a plant without noise: it integrates, or its input wanders.
+
+    An exact relation holds both ways, so its form is all there is to go by.
+    """
+    u = table[:, channel, :2] - table[:, channel, 0].mean()
+    proportional = not len(law.past) and np.mean(u[:, 0] * u[:, 1]) > 0.5
+    return bool(proportional or abs(1 - law.past[:, channel].sum()) < 0.01 * np.abs(law.past[:, channel]).sum())
 
 
 def _table(signals: Signals, output: int, lags: int) -> np.ndarray:

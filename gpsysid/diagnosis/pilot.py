@@ -30,6 +30,9 @@ _SLOW = 0.1
 #: A lead of this much a row in −2 log p is more than misfit explains.
 _DECISIVE = 0.1
 
+#: Noise with this many times the variance of its innovations may be a plant's own slow part.
+_WANDERING = 1e4
+
 #: A slope is clear at this many standard deviations.
 _CLEAR = 4.0
 
@@ -158,7 +161,7 @@ def pilot(diagnosis: Diagnosis, white: KernelComponent, options: Options) -> Pil
             if start is first or diagnosis.standing(start) > diagnosis.standing(first) + NEGLIGIBLE:
                 _low_orders(found, start.design, [start, *found.guides[1:]], options)
     _pasts(found)
-    _integrators(found, [white.design], options)
+    _integrators(found, options)
     found.leader = diagnosis.settled(found.leader, tails=True)
     if found.other_past is not None:
         found.other_past = replace(found.other_past, signals=found.design.signals, weights=found.design.weights)
@@ -193,21 +196,20 @@ def _pasts(found: Pilot) -> None:
     found.other_past = rivals[0].diagnosed if slow and rivals else None
 
 
-def _integrators(found: Pilot, starts: list[Design], options: Options) -> None:
-    """Try one and two integrators, on the diagnosis so far and under the noise of `starts`."""
+def _integrators(found: Pilot, options: Options) -> None:
+    """Try one and two integrators, where the diagnosis so far leaves room for them."""
     diagnosis = found.diagnosis
     if options.integrating[diagnosis.output] is not None or not found.low_order:
         return
     guide, length = found.low_order[0], max(found.design.signals.lengths)
-    # In a loop, a stable model can mimic much of an integrator's record without a slow pole.
-    if guide.slowest < _SLOW * length and not diagnosis.closed:
+    # A noise model can take an integrator from a low order, and in a loop a stable model can mimic much of one.
+    hidden = diagnosis.closed or found.design.noise.colour.variance_ratio > _WANDERING
+    if guide.slowest < _SLOW * length and not hidden:
         return
     for count in (1, 2):
         rival, leading = replace(found, low_order=[]), found.low_order[0]
-        for start in [leading.base, *(starts if diagnosis.closed else ())]:
-            design = replace(leading.base, integrators=count, initial=diagnosis.pasts()[0])
-            design = replace(design, noise=start.noise, lagged_noise=start.lagged_noise)
-            _low_orders(rival, unknowns.shaped(guide, design), [guide], options)
+        design = replace(leading.base, integrators=count, initial=diagnosis.pasts()[0])
+        _low_orders(rival, unknowns.shaped(guide, design), [guide], options)
         if not rival.low_order:
             break
         rival.leader = guide = rival.low_order[0]
@@ -218,7 +220,7 @@ def _integrators(found: Pilot, starts: list[Design], options: Options) -> None:
         shown = min(max(2 - 3 * leading.slowest / length, 0), 1)
         if _ramps(guide) and lead > shown * (2 * NEGLIGIBLE + _DECISIVE * guide.solution.rows):
             vars(found).update(vars(rival))
-        if not diagnosis.closed and guide.slowest < _SLOW * length:
+        if not hidden and guide.slowest < _SLOW * length:
             break
 
 

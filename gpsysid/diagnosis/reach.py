@@ -105,4 +105,8 @@ def _scores(errors: np.ndarray, values: np.ndarray) -> np.ndarray:
         for power in (1, 2)
     )
     # This variance holds for steps and bursts too.
-    return np.abs(correlation) / np.sqrt(np.maximum(variance, 1e-9 * variance.max(initial=0) + 1e-300))
+    scores = np.abs(correlation) / np.sqrt(np.maximum(variance, 1e-9 * variance.max(initial=0) + 1e-300))
+    # Under a periodic input, a lag near the period is the same as a short one.
+    own = fft.irfft(np.abs(fft.rfft(new, size)) ** 2, size)[: len(scores)] / (len(new) - np.arange(len(scores)))
+    repeats = np.flatnonzero(own[_FEWEST:] > 0.7 * own[:1])
+    return scores[: (repeats[0] + _FEWEST) * 3 // 4] if len(repeats) else scores

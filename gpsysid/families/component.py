@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -45,6 +45,7 @@ class Component:
         structure: Its kernel or orders, in words.
         delays: The first lag of each term's response.
         penalty: −2 log of its structure's prior probability, plus what integrating over its other parameters costs.
+        widening: A factor on its covariance, for doubt that its own model cannot express.
     """
 
     family: str
@@ -54,6 +55,7 @@ class Component:
     noise_variance: float
     delays: tuple[int, ...]
     penalty: float
+    widening: float = field(default=1.0, kw_only=True)
 
     @property
     def cost(self) -> float:
@@ -73,7 +75,7 @@ class Component:
     def belief(self) -> Belief:
         """Over θ."""
         belief = self._moments()
-        return Belief(belief.mean, belief.root * math.sqrt(self.design.noise.excess))
+        return Belief(belief.mean, belief.root * math.sqrt(self.widening))
 
     def _moments(self) -> Belief:
         return Belief(self.mean[:, 0], self.solution.spread().cpu().numpy() * math.sqrt(self.noise_variance))
@@ -81,6 +83,10 @@ class Component:
     def refitted(self, design: Design) -> Self:
         """The family's best fit near this one on `design`, which has other rows, noise or nuisance columns."""
         raise NotImplementedError
+
+    def plain(self) -> Self:
+        """Without what only refines its own belief, which is not worth its cost in a member of little weight."""
+        return self
 
     def given(self, solution: Solution) -> Self:
         """The same prior, with its `solution` on other rows."""

@@ -20,7 +20,6 @@ from gpsysid.model.design import Design
 from gpsysid.model.objective import Evaluation
 from gpsysid.model.regression import Regression
 from gpsysid.model.tunable import TunableKernel, named_kernel
-from gpsysid.numerics.factors import GradedFactor
 from gpsysid.numerics.solution import Solution
 
 #: What kernel="auto" compares. The first is the pilot's.
@@ -70,6 +69,9 @@ class KernelComponent(Component):
             if self.laplace is None
             else replace(self.of(candidate, integrated=True), penalty=found.penalty + extra)
         )
+
+    def plain(self) -> Self:
+        return replace(self, laplace=None)
 
     def given(self, solution: Solution) -> Self:
         return replace(super().given(solution), laplace=None)
@@ -173,18 +175,22 @@ def with_lags(first: KernelComponent, options: Options) -> KernelComponent:
     return first.of(tune(replace(structure, delays=shifts), None, LOOSE))
 
 
-def members(first: KernelComponent) -> list[KernelComponent]:
-    """The kernels of the menu that carry weight, each tuned from `first`; the most probable first."""
+def members(first: KernelComponent, *, alone: bool = False) -> list[KernelComponent]:
+    """The kernels of the menu that carry weight, each tuned from `first`, or that `alone`; the most probable first."""
     candidate, options = first.candidate, first.candidate.structure.options
-    kernels = menu(first.design, options)
-    # Only first-order kernels keep their banded form on a graded basis; the rest would cost ten times as much.
-    if any(
-        isinstance(factor, GradedFactor) and factor.lags[-1] > 2 * factor.count for factor in first.solution.factors
-    ):
-        kernels = kernels[:2]
+    kernels = [candidate.structure.kernels] if alone else menu(first.design, options)
     fits, delayed = [candidate], open_delays(candidate)
     for one in [one for one in kernels if one != candidate.structure.kernels]:
-        structure, limit = replace(candidate.structure, kernels=one), min(fit.value for fit in fits) + NEGLIGIBLE
+        # Only first-order kernels keep their banded form on graded lags. The rest would cost ten times as much there.
+        graded = one[0].label in KERNELS[:2] or (
+            _lasts(first) and one[0].label == "ss" and first.design.edges[-1] < 200
+        )
+        if not graded and _lasts(first):
+            continue
+        structure, limit = (
+            replace(candidate.structure, kernels=one, graded=graded),
+            min(fit.value for fit in fits) + NEGLIGIBLE,
+        )
         found = search_near(structure.objective(), candidate.evaluation, LOOSE, limit)
         if found is not None and found.trial.value < limit:
             rival = Candidate(structure, found)
@@ -195,3 +201,14 @@ def members(first: KernelComponent) -> list[KernelComponent]:
     kept = [first.of(one, integrated=True) for one in fits if one.value < lowest + NEGLIGIBLE]
     kept = [replace(one, penalty=one.penalty + 2 * math.log(len(kernels))) for one in kept]
     return sorted(kept, key=lambda one: one.cost)
+
+
+def _lasts(fit: KernelComponent) -> bool:
+    """Whether a response goes on past its dense lags, by more than its own uncertainty."""
+    design, dense = fit.design, fit.design.dense or ()
+    tails = [design.response(k, fit.mean)[count:] for k, count in enumerate(dense)]
+    rows = fit.solution.rows
+    return any(
+        rows * design.level("input", term.channel) * np.sum(one**2) > fit.noise_variance
+        for term, one in zip(design.terms, tails, strict=False)
+    )

@@ -34,6 +34,9 @@ _ODDS = 0.6
 #: Orders whose neighbours are tried, and orders that enter the average.
 _EXPANDED, _KEPT = 12, 4
 
+#: The `Target.work` after which a search tries no more orders. A real plant would always take another pole.
+_WORK = 24_000_000
+
 #: The least share of the output's variance that a path's prior allows for, so that none is ruled out beforehand.
 _LEAST_SHARE = 0.02
 
@@ -224,7 +227,7 @@ def _regressors(design: Design, record: int, group: Group) -> np.ndarray:
 
 def _sharing(group: Group) -> np.ndarray:
     """From a group's parameters, each B's and then the poles, to the coefficients of its paths' bases."""
-    taps, poles, paths = group.order.taps, group.order.poles, len(group.terms)
+    taps, poles, paths = group.order.width, group.order.poles, len(group.terms)
     own, common = np.hsplit(np.eye(taps + poles), [taps])
     return np.hstack([np.kron(np.eye(paths), own), np.tile(common, (paths, 1))])
 
@@ -247,11 +250,14 @@ def _search(
     seeds = [dominant_poles(shape, most) for shape in shapes]
     found: dict[Order, Rational] = {}
     tried: set[tuple[Order, int]] = set()
+    budget = _WORK * 2 // 3  # the rest is kept for the neighbours
 
     def attempt(order: Order, angles: np.ndarray | None = None, seed: int = -1) -> bool:
         """Whether the fit is the best so far."""
         valid = 0 <= order.poles <= most and 1 <= order.taps <= order.poles + 2
         if not valid or (order, seed) in tried or not all(map(range.__contains__, delays, order.delays)):
+            return False
+        if target.work > budget and found:
             return False
         if angles is None:
             if order.poles >= len(seeds[seed]):
@@ -279,6 +285,7 @@ def _search(
         if found and poles >= best().order.poles + 3:
             break
     expanded: set[Order] = set()
+    budget = target.work + _WORK // 3
     for _ in range(_EXPANDED + 2 * len(delays) if found else 0):
         fit = min((one for one in found.values() if one.order not in expanded), key=_cost, default=None)
         if fit is None or _cost(fit) > _cost(best()) + 2:
@@ -323,7 +330,7 @@ def _group(design: Design, terms: tuple[int, ...], fit: Rational, options: Optio
     target, deviation = fit.target, math.sqrt(design.noise.variance)
     lost = min(0.02 / math.sqrt(float(target.y @ target.y) / fit.variance + 1), 1e-3)
     radius = min(float(np.abs(np.roots(fit.a)).max(initial=1e-3)), 1 - 1e-9)
-    length = fit.order.taps + fit.order.poles + int(1.2 * math.log(lost) / math.log(radius)) * bool(fit.order.poles)
+    length = fit.order.width + fit.order.poles + int(1.2 * math.log(lost) / math.log(radius)) * bool(fit.order.poles)
     parts = []
     for path, (term, delay) in enumerate(zip(terms, fit.order.delays, strict=True)):
         room = max(MAX_COEFFICIENTS // len(design.signals.inputs) - delay, 1)
@@ -337,7 +344,7 @@ def _started(design: Design, groups: Sequence[Group], without: Group | None = No
     """`design` with the groups' free responses in place of its columns for the past, once the delays are over."""
     if not _free(design):
         return design
-    early, found = max(max(one.order.delays) + one.order.taps for one in groups) + 2, []
+    early, found = max(max(one.order.delays) + one.order.width for one in groups) + 2, []
     modes = [one.modes for one in groups if one is not without and one.modes is not None]
     for record, length in enumerate(design.signals.lengths):
         own = design.unknown[record] if design.unknown else Unknown(*np.zeros((3, length, 0)))

@@ -19,9 +19,6 @@ from gpsysid.posterior.models import spans
 #: An input has no detectable effect only if its band rules out this share of the output's standard deviation.
 _SMALL = 0.5
 
-#: A loop has no outside signal if the output explains all but this share of what is new in the input.
-_OUTSIDE = 0.02
-
 #: The samples of an input whose spectrum is read.
 _WINDOW = 50_000
 
@@ -47,6 +44,8 @@ def findings(
     signals = design.signals
     output, found = signals.outputs[design.output], _feedback(equation, design, options, loops)
     heard = [channel for channel in range(len(signals.inputs)) if channel not in silent]
+    if any(one.bare for one in loops):
+        return found
     if not heard:
         message = (
             f"{output} shows no detectable response to {' or '.join(signals.inputs)}. Check the columns and their "
@@ -110,10 +109,10 @@ def _feedback(equation: Equation, design: Design, options: Options, loops: Seque
             f"There is feedback from {output} to {names}: the loop was closed. The fit allows for that, and is right "
             "if the loop has a setpoint or dither that varies. Give setpoint= or feedback=True to say so."
         )
-    if bare := [inputs[k] for k in closed if loops[k].outside < _OUTSIDE]:
+    if bare := [inputs[k] for k in closed if loops[k].bare]:
         found.append(
             f"{' and '.join(bare)} only follows {output}: the loop shows no outside signal, so the record cannot "
-            "tell the plant from the controller's inverse. Step the setpoint, or add a dither."
+            "tell the plant from the controller's inverse, and the bands are wide. Step the setpoint, or add a dither."
         )
     if unsure := [inputs[k] for k, one in enumerate(loops) if 0.1 < one.immediate < 0.9 and options.delay[k] is None]:
         found.append(

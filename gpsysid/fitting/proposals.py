@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
 from gpsysid.diagnosis import disturbance
 from gpsysid.diagnosis.pilot import Pilot
 from gpsysid.diagnosis.state import Diagnosis
-from gpsysid.families import kernel, rational
+from gpsysid.families import kernel, rational, unknowns
 from gpsysid.families.component import NEGLIGIBLE, Component
-from gpsysid.fitting.weights import Group, for_simulation
+from gpsysid.fitting.weights import Group, for_simulation, mean_square
 from gpsysid.inference.options import Options
 from gpsysid.model.design import Design
 from gpsysid.numerics import progress
@@ -21,6 +22,15 @@ from gpsysid.numerics.whitening import Noise
 #: Under the output-error criterion, a record is fitted as at least this many independent rows.
 _FEWEST = 30
 
+#: Behind by this much in −2 log p, a family has a weight of a few per cent at most.
+_FAR = 80.0
+
+#: An integrator simulates far better if it leaves this share of the squared error.
+_BETTER = 0.2
+
+#: With nothing to go by, a gain is within this many times the ratio of the signals' sizes.
+_PLAUSIBLE = 3.0
+
 
 def kernels(design: Design, pilot: Pilot, options: Options) -> list[Component]:
     """Kernels over lag."""
@@ -28,7 +38,9 @@ def kernels(design: Design, pilot: Pilot, options: Options) -> list[Component]:
     same = (design.noise.redundancy, design.integrators) == (1, first.design.integrators)
     first = first.refitted(design) if same else kernel.pilot(design, first.candidate.structure.options)
     first = kernel.timed(first, pilot.low_order[0].delays if pilot.low_order else None)
-    return [*kernel.members(kernel.with_lags(first, options))]
+    # Far behind in evidence, or fitted to a criterion, the menu's finer points would not show in the average.
+    minor = pilot.low_order and (not design.noise.likelihood or first.cost > pilot.low_order[0].cost + _FAR)
+    return [*kernel.members(kernel.with_lags(first, options), alone=bool(minor))]
 
 
 def own_poles(design: Design, pilot: Pilot, options: Options) -> list[Component]:
@@ -72,7 +84,7 @@ def by_likelihood(diagnosis: Diagnosis, pilot: Pilot, options: Options) -> list[
     leading = min((one for one, _ in found if one[0].family != "arx"), key=lambda one: diagnosis.cost(one[0]))
     if options.average and not options.lags_open:
         leading += _drifts(diagnosis, leading[0])
-    return [Group.of(members, diagnosis.cost, design) for members, design in found]
+    return [replace(Group.of(members, diagnosis.cost, design), diagnosed=found[0][1]) for members, design in found]
 
 
 def _drifts(diagnosis: Diagnosis, leader: Component) -> list[Component]:
@@ -91,21 +103,62 @@ def _drifts(diagnosis: Diagnosis, leader: Component) -> list[Component]:
     return found
 
 
-def output_error(leader: Component, errors: list[np.ndarray]) -> Design:
+def output_error(leader: Component, errors: list[np.ndarray], options: Options) -> tuple[Design, float]:
     """The design that minimises the simulation error, where `leader` leaves these `errors` on its rows.
 
     Where no member is true, a noise model spends the fit on the frequencies at which the record is quietest, and those
     are seldom the ones that matter. White noise spends it where the output is. Its errors are correlated, so a row
     counts for less: by the factor Σ_k ρ_error(k) ρ_model(k), by which that correlation raises the variance of a gain.
+    What is too much of that to fit with comes second, as the members' widening.
     """
     design = leader.diagnosed
+    if design.integrators and options.initial is None:  # the least error in the inputs' balance adds up without end
+        design = unknowns.shaped(leader, replace(design, initial="estimate"))
     y = [design.signals.values(k, "output", design.output)[times] for k, times in enumerate(design.times)]
     error, measured = (np.concatenate([one - one.mean() for one in each]) for each in (errors, y))
     spectra = [np.abs(np.fft.rfft(one, 2 * len(one))) ** 2 + 1e-300 for one in (error, measured - error)]
     first, second = (np.fft.irfft(one / one.mean())[: len(error) // 4 + 1] for one in spectra)
     redundancy = max(2 * float(first * second @ np.linspace(1, 0, len(first))) - 1, 1.001)
     allowed = min(redundancy, max(len(error) / _FEWEST, 1.001))
-    noise = Noise(max(float(error.var()), leader.noise_variance), redundancy=allowed, excess=redundancy / allowed)
+    noise = Noise(max(float(error.var()), leader.noise_variance), redundancy=allowed)
     # Columns for an unknown past would take up slow errors that a simulation cannot.
     unknown = design.unknown and tuple(one._replace(past=one.past[:, :0]) for one in design.unknown)
-    return replace(design, noise=noise, weights=None, unknown=unknown, lagged_noise=None)
+    return replace(design, noise=noise, weights=None, unknown=unknown, lagged_noise=None), redundancy / allowed
+
+
+def unbounded(member: Component) -> Component:
+    """`member` with bands that allow any plant of a plausible size, as a loop without an outside signal calls for."""
+    belief, design = member.belief(), member.design
+    steps = [
+        one[: max(design.signals.lengths) // 10 + 1].sum(axis=0)
+        for _, one in member.responses(np.column_stack([belief.mean, belief.root]))
+    ]
+    # The output may be held so well that it varies far less than the input would move it.
+    sizes = [
+        _PLAUSIBLE**2 * max(design.level("output", design.output) / design.level("input", term.channel), one[0] ** 2)
+        for term, one in zip(design.terms, steps, strict=False)
+    ]
+    factors = [size / max(float(one[1:] @ one[1:]), 1e-30 * size) for size, one in zip(sizes, steps, strict=True)]
+    return replace(member, widening=member.widening * max(min(factors), 1.0))
+
+
+def integrators(start: Pilot, groups: list[Group], options: Options) -> int:
+    """How many integrators let a low order simulate far better than all of the stable `groups`; mostly 0.
+
+    The evidence rests on the frequencies at which the record is quietest. Under misfit it can be blind to the slowest.
+    """
+    closest = min(groups, key=lambda one: mean_square(one.fitted))
+    limits = [
+        _BETTER * min(mean_square(errors(one)) for one in groups)
+        for errors in (attrgetter("fitted"), attrgetter("held_out"))
+    ]
+    design = output_error(start.leader, closest.fitted, options)[0]
+    guide = closest.members[0] if closest.members[0].family != "arx" else start.kernel
+    for count in (1, 2):
+        summed = unknowns.shaped(guide, replace(design, integrators=count, initial=options.initial or "estimate"))
+        summed = replace(summed, unknown=tuple(one._replace(past=one.past[:, :0]) for one in summed.unknown or ()))
+        if members := rational.members(summed, [guide], options):
+            group = Group.of(members, start.diagnosis.cost, summed)
+            if mean_square(group.fitted) < limits[0] and mean_square(group.held_out) < limits[1]:
+                return count
+    return 0

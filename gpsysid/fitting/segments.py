@@ -60,7 +60,7 @@ def completed(groups: list[Group], rest: list[Signals], diagnosis: Diagnosis) ->
     found = []
     for group, member, total in zip(groups, members, totals, strict=True):
         whole = member.given(Solution(total, member.solution.factors))
-        found.append(Group([whole], np.array([diagnosis.cost(whole)]), group.design))
+        found.append(replace(group, members=[whole], costs=np.array([diagnosis.cost(whole)])))
     return found
 
 

@@ -1,7 +1,7 @@
 """Settles every option that is left on "auto", for one output.
 
 1. The record is diagnosed once: its gaps and faults, its feedback, and from pilot fits its noise, past and integrators.
-2. Each family proposes members on that design, and outside a closed loop also under the output-error criterion.
+2. Each family proposes members on that design, and unless feedback forbids it also under the output-error criterion.
 3. One rule weighs them (`weights`).
 
 A call that leaves nothing to choose skips all of this.
@@ -10,18 +10,20 @@ A call that leaves nothing to choose skips all of this.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from gpsysid.diagnosis import feedback, misfit, pilot, preparation
+from gpsysid.diagnosis.pilot import Pilot
 from gpsysid.diagnosis.state import Diagnosis
-from gpsysid.errors import DataError
+from gpsysid.errors import DataError, OptionError
 from gpsysid.estimate import Term
 from gpsysid.families import arx, kernel
 from gpsysid.families.arx import ArxComponent
-from gpsysid.families.component import Component
+from gpsysid.families.component import NEGLIGIBLE, Component
 from gpsysid.families.kernel import KernelComponent
 from gpsysid.fitting import proposals, segments, weights
 from gpsysid.fitting.outcome import Selection
@@ -38,8 +40,14 @@ _POSSIBLE = 0.03
 #: Below this share for the evidence, every family is also fitted by output error; above it, the kernels alone are.
 _TRUSTED = 0.85
 
+#: A member with no more weight than this is taken at its tuned hyperparameters.
+_LIGHT = 0.05
+
 #: An unstable model must lead every stable one by this much a row in −2 log p.
 _UNSTABLE = 0.05
+
+#: A simulation follows the record if it leaves less than this share of the output's variance.
+_QUIET = 0.15
 
 
 def select(signals: Signals, output: int, options: Options) -> Selection:
@@ -114,44 +122,51 @@ def _weighed(
 ) -> tuple[Diagnosis, list[Group], np.ndarray]:
     """The groups of members with these first lags, and their weights."""
     if options.model == "arx":
-        kernels = _arx_alone(diagnosis, first, options)
-        groups = [Group.of(kernels, diagnosis.cost, kernels[0].design)]
-        # Coupled outputs cannot be simulated one at a time, and in a loop a simulation misleads.
-        if len(diagnosis.logged.outputs) == 1 and options.average and not (diagnosis.closed or options.hyperparameters):
-            groups += _floors(groups[0], diagnosis)
-        # Polynomials A that differ much have no meaningful mean, so one group is picked.
-        picked = groups[int(weights.weigh(groups, misfit.adequacy(kernels[0]))[0].argmax())]
-        return diagnosis, segments.completed([picked], rest, diagnosis), np.ones(1)
-    diagnosis, white = pilot.screened(diagnosis, first)
+        return diagnosis, segments.completed([_arx_alone(diagnosis, first, options)], rest, diagnosis), np.ones(1)
+    given, (diagnosis, white) = replace(diagnosis), pilot.screened(diagnosis, first)
     start = pilot.pilot(diagnosis, white, options)
-    groups = proposals.by_likelihood(diagnosis, start, options)
-    adequacy = misfit.adequacy(start.leader)
-    floors = [
-        other
-        for one in groups
-        if options.allows("output error") and not diagnosis.closed
-        for other in _floors(one, diagnosis)
-    ]
+    groups, adequacy = proposals.by_likelihood(diagnosis, start, options), misfit.adequacy(start.leader)
+    # Feedback biases a fit by simulation as far as noise drives the input. Misfit is no noise, and is the greater harm.
+    simulating = options.allows("output error") and (not diagnosis.closed or adequacy < 0.5)
+    rivals = [other for one in groups if simulating for other in _floors(one, diagnosis)]
     if unstable := [one for one in groups if _kind(one)[1]]:
         groups.remove(unstable[0])
-        if unstable[0].costs[0] + _UNSTABLE * unstable[0].members[0].solution.rows + 20 < min(
-            one.costs[0] for one in groups
-        ):
-            return diagnosis, segments.completed(unstable, rest, diagnosis), np.ones(1)
-    if options.allows("output error") and not diagnosis.closed:
-        progress.stage("output error")
-        groups += floors
-        closest = min(groups, key=lambda one: weights.mean_square(one.fitted))
-        design = proposals.output_error(start.leader, closest.fitted)
-        for family in proposals.FAMILIES:
-            if members := family(design, start, options):
-                groups.append(Group.of(members, diagnosis.cost, groups[0].design))
-                if isinstance(members[0], KernelComponent):
-                    start = replace(start, kernel=members[0])
-            if weights.weigh(groups, adequacy)[1] > _TRUSTED:
-                break
+    if simulating:
+        rivals += _by_simulation(groups + rivals, start, adequacy, options)
+    level = start.design.level("output", diagnosis.output)
+    if (
+        simulating
+        and start.low_order
+        and options.integrating[diagnosis.output] is None
+        and not start.design.integrators
+    ):
+        poor = adequacy < 0.5 and min(weights.mean_square(one.fitted) for one in groups + rivals) > _QUIET * level
+        if poor and (count := proposals.integrators(start, groups + rivals, options)):
+            counts = (count,) * len(options.integrating)
+            given.options = replace(given.options, integrating=counts)
+            return _weighed(given, first, replace(options, integrating=counts), rest)
+    groups += [one for one in rivals if not diagnosis.closed or weights.mean_square(one.fitted) < _QUIET * level]
+    if unstable and min(weights.mean_square(one.held_out) for one in groups) > _QUIET * level * (adequacy < 0.5):
+        lead = min(one.costs[0] for one in groups if one.by_likelihood) - unstable[0].costs[0]
+        groups = unstable if lead > NEGLIGIBLE + _UNSTABLE * start.leader.solution.rows else groups
     groups = segments.completed(groups, rest, diagnosis)
     return diagnosis, groups, weights.weigh(groups, adequacy)[0]
+
+
+def _by_simulation(groups: list[Group], start: Pilot, adequacy: float, options: Options) -> list[Group]:
+    """The families under the output-error criterion, for as long as the evidence is not trusted over them."""
+    progress.stage("output error")
+    closest, found = min(groups, key=lambda one: weights.mean_square(one.fitted)), []
+    design, widening = proposals.output_error(start.leader, closest.fitted, options)
+    simulated = groups[0].design if design.initial == groups[0].design.initial else design
+    with suppress(DataError):  # too few rows are left once they count for less
+        for family in proposals.FAMILIES:
+            if members := [replace(one, widening=widening) for one in family(design, start, options)]:
+                found.append(Group.of(members, start.diagnosis.cost, simulated))
+                start = replace(start, kernel=members[0]) if isinstance(members[0], KernelComponent) else start
+            if weights.weigh(groups + found, adequacy)[1] > _TRUSTED:
+                break
+    return found
 
 
 def _floors(group: Group, diagnosis: Diagnosis) -> list[Group]:
@@ -162,16 +177,24 @@ def _floors(group: Group, diagnosis: Diagnosis) -> list[Group]:
     ]
 
 
-def _arx_alone(diagnosis: Diagnosis, first: list[int], options: Options) -> list[KernelComponent]:
+def _arx_alone(diagnosis: Diagnosis, first: list[int], options: Options) -> Group:
     """The kernels of an ARX model on the past of every output."""
+    if options.integrating[diagnosis.output]:
+        raise OptionError('integrating cannot go with model="arx", whose A(q) has any poles itself. Leave one out.')
     design = pilot.first_design(diagnosis, first)
-    design = arx.design_for(replace(design, integrators=0), range(len(design.signals.outputs)), diagnosis.options)
+    design = arx.design_for(design, range(len(design.signals.outputs)), diagnosis.options)
     # Some pasts use up the first row, and evidences compare only on the same rows.
     found = diagnosis.settled(
         pilot.first_fit(diagnosis, replace(design, skip=int(options.initial is None))), tails=True
     )
     found = diagnosis.other_pasts(diagnosis.settled(arx.lengthened(found), 2, tails=True))[0]
-    return kernel.members(kernel.with_lags(kernel.timed(found), options))
+    members = kernel.members(kernel.with_lags(kernel.timed(found), options))
+    groups = [Group.of(members, diagnosis.cost, members[0].design)]
+    # Coupled outputs cannot be simulated one at a time, and in a loop a simulation misleads.
+    if len(diagnosis.logged.outputs) == 1 and options.average and not (diagnosis.closed or options.hyperparameters):
+        groups += _floors(groups[0], diagnosis)
+    # Polynomials A that differ much have no meaningful mean, so one group is picked.
+    return groups[int(weights.weigh(groups, misfit.adequacy(members[0]))[0].argmax())]
 
 
 def _selection(
@@ -199,6 +222,9 @@ def _selection(
         candidate = tune(replace(candidate.structure, options=options))
         members = [Weighted(1.0, best.of(candidate), tuned[0].group)]
     kept = [one for one in members if one.weight >= weights.LEAST]
+    kept = [one if one.weight > _LIGHT else replace(one, component=one.component.plain()) for one in kept]
+    if any(one.bare for one in loops) and options.average:
+        kept = [replace(one, component=proposals.unbounded(one.component)) for one in kept]
     total = sum(one.weight for one in kept)
     return Selection(
         candidate, silent, [replace(one, weight=one.weight / total) for one in kept], diagnosis, tuple(loops)

@@ -58,12 +58,15 @@ LEAST = 0.002
 class Group:
     """Members of one family under one kind of noise model, the most probable first; `costs` are −2 log p.
 
-    `design` has the rows on which all groups are compared.
+    Attributes:
+        design: It has the rows on which all groups are compared, and the past that this one is simulated from.
+        diagnosed: The design with the most probable past, where that is another.
     """
 
     members: list[Component]
     costs: np.ndarray
     design: Design
+    diagnosed: Design | None = None
 
     @classmethod
     def of(cls, members: Sequence[Component], cost: Callable[[Component], float], design: Design) -> Group:
@@ -108,14 +111,15 @@ class Weighted:
     component: Component
     group: Group
 
-    @property
+    @cached_property
     def design(self) -> Design:
-        """The diagnosis that it rests on."""
-        return self.group.design
+        """The diagnosis that an average led by it is reported with."""
+        design, own = self.group.diagnosed or self.group.design, self.component.design
+        return design.under(own.noise) if own.noise.likelihood and not own.is_arx else design
 
 
 def for_simulation(design: Design) -> Design:
-    """`design` as `Group` takes it. A simulation stands in for a slow past itself, so only its first rows are in doubt."""
+    """`design` as `Group` takes it. A simulation stands in for a slow past itself, so only its start is in doubt."""
     if design.unknown is None:
         return design
     early = [np.arange(length)[:, None] < _EARLY * length for length in design.signals.lengths]
@@ -146,7 +150,10 @@ def weigh(groups: Sequence[Group], adequacy: float) -> tuple[np.ndarray, float]:
         return np.ones(1), 1.0
     slowest = _SLOWEST * _correlation_time(min(groups, key=lambda one: mean_square(one.fitted)))
     fast = np.log([mean_square([_faster(part, slowest) for part in one.held_out]) for one in groups])
-    whole = np.log([(1 - _FITTED) * mean_square(one.held_out) + _FITTED * mean_square(one.fitted) for one in groups])
+    fitted = [mean_square([errors[int(_EARLY * len(errors)) :] for errors in one.fitted]) for one in groups]
+    whole = np.log(
+        [(1 - _FITTED) * mean_square(one.held_out) + _FITTED * own for one, own in zip(groups, fitted, strict=True)]
+    )
     merit = _log_odds(_SHARPNESS * (fast + whole) / 2)
     costs = np.array([-2 * special.logsumexp(-one.costs / 2) if one.by_likelihood else np.inf for one in groups])
     by_evidence = special.softmax(merit + _log_odds(_TEMPERED * costs / 2))

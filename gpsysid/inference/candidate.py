@@ -43,6 +43,7 @@ class Structure:
         kernels: One for each of the regression's terms.
         delays: For each term, how many of its first lags are held at zero. Delays are compared this way, on one set of
             statistics.
+        graded: Whether the priors reach the graded lags too, or end with the last of the dense ones.
     """
 
     regression: Regression
@@ -51,6 +52,7 @@ class Structure:
     delays: tuple[int, ...]
     share: str
     options: Options
+    graded: bool = True
 
     @classmethod
     def of(cls, regression: Regression, kernels: tuple[TunableKernel, ...], share: str, options: Options) -> Structure:
@@ -67,6 +69,8 @@ class Structure:
         for k, (term, kernel, delay) in enumerate(zip(regression.terms, self.kernels, self.delays, strict=True)):
             given = self.options.lags[term.channel] if term.kind == "input" else None
             knots = regression.knots(k)[delay:][:given]
+            if not self.graded:
+                knots = knots[: max(int(np.sum(knots - knots[0] == np.arange(len(knots)))), 4)]
             graded = knots - knots[0] if knots[-1] - knots[0] >= len(knots) else None
             prefix = f"{regression.names[k]}." if len(regression.terms) > 1 else ""
             level = regression.level(term.kind, term.channel) or 1.0

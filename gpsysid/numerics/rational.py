@@ -21,6 +21,12 @@ from gpsysid.numerics.gram import lagged
 #: The prior of each φ: its mean is this, with the signs of a low-pass plant; and its standard deviation.
 _MEAN, _SPREAD = 0.8, 1.4
 
+#: The deviation of the part of a sample by which a response with one coefficient in B starts late: uniform on ±½.
+_FRACTION = 12**-0.5
+
+#: The most steps of Gauss–Newton.
+_STEPS = 20
+
 #: Added to every signal, so that a response which dies out never reaches subnormal numbers, which are slow.
 _TINY = 1e-120
 
@@ -31,6 +37,11 @@ class Order(NamedTuple):
     delays: tuple[int, ...]
     poles: int
     taps: int
+
+    @property
+    def width(self) -> int:
+        """The length of B. Several lags in series start between samples, which takes a second, small coefficient."""
+        return self.taps + (self.taps == 1 and self.poles > 1)
 
 
 def polynomial(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -79,6 +90,9 @@ class Target:
         energies: The expected ‖g‖² of each path.
         state: The expected size of the free response that each record starts with; 0 for none.
         redundancy: How many rows count as one.
+
+    Attributes:
+        work: The numbers that have been whitened for it so far.
     """
 
     def __init__(
@@ -103,6 +117,7 @@ class Target:
         self.record = np.repeat(np.arange(self.records), [len(one) for one in times])
         self.rows = len(table) / redundancy - int((precision == 0).sum())
         self._others = np.linalg.qr(np.concatenate([table[:, :-1], np.diag(precision)]))[0]
+        self.work = 0
         self._places: dict[tuple[int, int], np.ndarray] = {}
         self.y = self._less_others(table[:, -1:])[:, 0]
 
@@ -115,6 +130,7 @@ class Target:
 
     def prepared(self, columns: np.ndarray) -> np.ndarray:
         """`columns` whitened, with Z integrated out."""
+        self.work += columns.size
         return self._less_others(self.whiten(columns))
 
     def _less_others(self, whitened: np.ndarray) -> np.ndarray:
@@ -136,10 +152,12 @@ class Rational:
         self.target, self.order, self.angles, self.cost = target, order, angles, math.inf
         self.a, self._slopes = polynomial(angles)
         self._filtered = filtered = divide(self.a, target.series)
-        factored, scales, *_ = lapack.dgeqrf(_shifts(filtered[target.lead :, -1], max(order.taps, order.poles), 0))
-        self._unit = np.triu(lapack.dtrtri(factored[: order.taps, : order.taps])[0]) / math.sqrt(order.taps)
+        factored, scales, *_ = lapack.dgeqrf(_shifts(filtered[target.lead :, -1], max(order.width, order.poles), 0))
+        self._unit = np.triu(lapack.dtrtri(factored[: order.width, : order.width])[0]) / math.sqrt(order.width)
+        if order.width > order.taps:
+            self._unit = np.array([[1.0, -_FRACTION], [0.0, _FRACTION]]) / factored[0, 0]
         parts = [
-            target.shifted(self._path(path), delay, order.taps) @ (self._unit * math.sqrt(energy))
+            target.shifted(self._path(path), delay, order.width) @ (self._unit * math.sqrt(energy))
             for path, (delay, energy) in enumerate(zip(order.delays, target.energies, strict=True))
         ]
         self.modes = factored[:, :0]
@@ -173,7 +191,7 @@ class Rational:
 
     def numerator(self, path: int) -> np.ndarray:
         """One path's B, (taps,)."""
-        part = self.weights[path * self.order.taps : (path + 1) * self.order.taps]
+        part = self.weights[path * self.order.width : (path + 1) * self.order.width]
         return self._unit @ part * math.sqrt(self.target.energies[path])
 
     def linearise(self) -> tuple[np.ndarray, np.ndarray]:
@@ -189,7 +207,7 @@ class Rational:
                     output[max(delay, 0) :, record][: len(part)] += part
             if self.modes.size:
                 output[target.lead :] += (
-                    self.modes @ self.weights[target.paths * order.taps :].reshape(target.records, -1).T
+                    self.modes @ self.weights[target.paths * order.width :].reshape(target.records, -1).T
                 )
             turn = target.shifted(divide(self.a, output), 1, order.poles) @ (self._slopes * (-_SPREAD / deviation))
             jacobian = np.concatenate([jacobian, target.prepared(turn)], axis=1)
@@ -204,7 +222,7 @@ class Rational:
         """
         impulse = np.full((length, 1), _TINY)
         impulse[0] = 1
-        shifts = _shifts(divide(self.a, impulse)[:, 0], self.order.taps, 0)
+        shifts = _shifts(divide(self.a, impulse)[:, 0], self.order.width, 0)
         response, span = shifts @ self.numerator(path), shifts @ self._unit * math.sqrt(self.target.energies[path])
         turn = _shifts(divide(self.a, response[:, None])[:, 0], self.order.poles, 1) @ (self._slopes * -_SPREAD)
         seen = slice(len(self.modes))
@@ -222,8 +240,8 @@ def _shifts(values: np.ndarray, count: int, first: int) -> np.ndarray:
 
 def fit_rational(target: Target, order: Order, angles: np.ndarray, to_beat: float = math.inf) -> Rational | None:
     """Gauss–Newton from the poles `angles`. None if it fails, or clearly cannot get its cost below `to_beat`."""
-    fit, reach = Rational(target, order, angles), 1.0
-    for count in range(40):
+    fit, reach, close = Rational(target, order, angles), 1.0, max(0.05, 1e-4 * target.rows)
+    for count in range(_STEPS):
         if not math.isfinite(fit.value):
             return None
         hessian, downhill = fit.linearise()
@@ -234,7 +252,7 @@ def fit_rational(target: Target, order: Order, angles: np.ndarray, to_beat: floa
         decrease = float(step @ downhill)
         if fit.cost - (5 if count == 0 else 3) * decrease - 4 > to_beat:
             return None
-        if decrease < 0.05 or not order.poles or count == 39:
+        if decrease < close or not order.poles or count == _STEPS - 1:
             break
         step = step[-order.poles :] * _SPREAD
         step *= min(1.0, 1 / np.abs(step).max())
@@ -243,7 +261,7 @@ def fit_rational(target: Target, order: Order, angles: np.ndarray, to_beat: floa
                 break
         else:
             break
-        if trial.value > fit.value - 0.02:
+        if trial.value > fit.value - close / 2:
             break
         fit, reach = trial, min(3 * share, 1.0)
     return fit

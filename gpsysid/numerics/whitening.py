@@ -26,7 +26,6 @@ class Noise:
         variance: σ², as last estimated. Priors that are fixed in the output's units are expressed in it.
         redundancy: How many rows count as one. Above 1, the likelihood is raised to its inverse, which allows for a
             correlation that the model leaves out on purpose.
-        excess: The factor of redundancy beyond that, which only widens the posterior.
         floor: For an ARX model: it is fitted as if each output also carried white noise of this variance.
     """
 
@@ -34,7 +33,6 @@ class Noise:
     colour: Autoregression = WHITE
     drift: float = 0.0
     redundancy: float = 1.0
-    excess: float = 1.0
     floor: float = 0.0
 
     @property
