@@ -23,8 +23,11 @@ from .errors import SamplerWarning as SamplerWarning
 from .errors import SlowSamplingWarning as SlowSamplingWarning
 from .errors import UnstableError as UnstableError
 from .errors import UnstableWarning as UnstableWarning
-from .fitting.fit import fit as fit
 from .fitting.mse import mean_square_error as mean_square_error
+from .frequency.data import FrequencyData as FrequencyData
+from .frequency.dispatch import fit as fit
+from .frequency.posterior import FrequencyPosterior as FrequencyPosterior
+from .frequency.sample import sample as sample
 from .inference.known import Known as Known
 from .inference.oracle import Oracle as Oracle
 from .loading.load import load as load
@@ -33,11 +36,11 @@ from .many.fits import Fits as Fits
 from .model.gp import ImpulseResponseGP as ImpulseResponseGP
 from .model.likelihood import ConvolutionLikelihood as ConvolutionLikelihood
 from .posterior.posterior import Posterior as Posterior
+from .reading.frequency import read_frequency as read_frequency
 from .reading.read import read as read
 from .reading.read import read_log as read_log
 from .sampling.posterior import SampledPosterior as SampledPosterior
 from .sampling.pyro_model import PyroModel as PyroModel
-from .sampling.sample import sample as sample
 from .tables.grid import IrregularTimeError as IrregularTimeError
 
 __version__: str
