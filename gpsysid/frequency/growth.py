@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
+from gpsysid.families.component import NEGLIGIBLE
 from gpsysid.frequency import noise
 from gpsysid.frequency.modal import Modal
 from gpsysid.frequency.rows import Rows
@@ -19,6 +21,9 @@ from gpsysid.posterior.spread import block_rows
 
 #: The most poles of one output.
 MOST_POLES = 100
+
+#: From this many poles on, they are added several at a time; from twice as many, only removals are tried afterwards.
+RICH = 20
 
 #: The most delays in a scan.
 _SCANNED = 800
@@ -39,11 +44,13 @@ def first_fit(rows: Rows, given: Sequence[float | None]) -> Modal:
     """The best model grown from several guesses at the delays. Those that are `given` are held."""
     unknown = np.array([one is None for one in given])
     bare = Modal(rows, Sections(np.zeros(0), np.zeros(0)), np.array([one or 0.0 for one in given]), unknown & False)
-    # A short growth tells a real delay from ringing that looks like one.
-    starts = [bare, *_delayed(bare, bare, unknown)]
-    best = grown(min((grown(one, most=6) for one in starts), key=_cost) if len(starts) > 1 else bare)
+    # A short growth tells a real delay from ringing that looks like one, unless the response is rich.
+    starts = sorted((grown(one, most=6) for one in [bare, *_delayed(bare, bare, unknown)]), key=_cost)
+    best = grown(starts[0], most=RICH)
+    if best.sections.order >= RICH or _smooth(best):  # more poles make up for too short a delay, never too long a one
+        best = min(best, grown(min(starts, key=lambda one: one.delays.sum())), key=_cost)
     for start in _delayed(bare, best, unknown):
-        best = min(best, grown(start, most=best.sections.order), key=_cost)
+        best = min(best, grown(start, most=min(best.sections.order, RICH)), key=_cost)
     return best
 
 
@@ -100,28 +107,46 @@ def _peak(fit: Modal, widest: bool) -> tuple[float, float]:
     return max(found)[1:]
 
 
-def _larger(fit: Modal) -> Iterator[Modal]:
-    """With two more poles, and with one more."""
-    for sections in (fit.sections.plus(*_peak(fit, False)), fit.sections.plus(_peak(fit, True)[0])):
-        trials = [fit.on(sections)]
-        with suppress(Singular, np.linalg.LinAlgError):
-            for _ in range(3):
-                trials.append(trials[-1].relocated())
-                if _residual(trials[-1]) > 0.98 * _residual(trials[-2]):
-                    break
-        yield min(trials, key=_residual).refined(6, 1.0)
+def _settled(fit: Modal, rounds: int) -> Modal:
+    """`fit` after up to so many `rounds` of vector fitting, which moves poles far, and then a few steps of descent."""
+    trials = [fit]
+    with suppress(Singular, np.linalg.LinAlgError):
+        for _ in range(rounds):
+            trials.append(trials[-1].relocated())
+            if _residual(trials[-1]) > 0.98 * _residual(trials[-2]):
+                break
+    return min(trials, key=_residual).refined(6, 1.0)
+
+
+def _larger(fit: Modal) -> Modal:
+    """The better of the models with two more poles and, unless it is rich, with one more."""
+    each = fit.sections.plus(*_peak(fit, False)), fit.sections.plus(_peak(fit, True)[0])
+    return min((_settled(fit.on(sections), 3) for sections in each[: 1 + (fit.sections.order < RICH)]), key=_cost)
+
+
+def _leap(fit: Modal, pairs: int) -> Modal:
+    """With several more `pairs` of poles, spread over the residual. In a rich response no single one pays."""
+    rows, sections = fit.rows, fit.sections
+    order = np.argsort(rows.omega, kind="stable")
+    sizes = np.abs((rows.output - fit.fitted) * rows.weights)[order].cumsum()
+    edges = np.interp(np.linspace(0, sizes[-1], pairs + 1), sizes, np.log(rows.s.imag[order].clip(*rows.span)))
+    for low, high in pairwise(edges):
+        sections = sections.plus(math.exp((low + high) / 2), float(np.clip((high - low) / 8, 1e-3, 0.5)))
+    return _settled(fit.on(replace(sections, powers=GENERAL)), 6)
 
 
 def grown(fit: Modal, most: int = MOST_POLES) -> Modal:
-    """The best model on the way up from `fit`, which ends where more poles have twice failed to pay."""
+    """The best model on the way up from `fit`. That ends once the residual is noise, or more poles keep failing."""
     best = fit = fit.refined()
     rows, stalled = fit.rows, 0
     most = min(most, int(0.7 * rows.count / (rows.drive.shape[1] + 1)) - 1)
-    while fit.sections.order < most and stalled < 2 + _structured(fit):
-        if _residual(fit) < noise.LEAST**2 * fit.solution.statistics.energy:
-            break
+    while fit.sections.order < most and _residual(fit) > noise.LEAST**2 * fit.solution.statistics.energy:
         progress.tick()
-        fit = min(_larger(fit), key=_cost)
+        order, smooth = fit.sections.order, _smooth(fit)
+        if stalled >= (6 if smooth else 2):
+            break
+        rich = smooth and (stalled or order >= RICH)
+        fit = _leap(fit, min(max(order // 6, 2), (most - order + 1) // 2)) if rich else _larger(fit)
         best, stalled = (fit, 0) if fit.cost < best.cost else (best, stalled + 1)
     return best
 
@@ -132,8 +157,8 @@ def correlation(rows: Rows, fitted: np.ndarray) -> float:
     return float(abs(np.vdot(errors[1:], errors[:-1])) / (np.vdot(errors, errors).real + 1e-300))
 
 
-def _structured(fit: Modal) -> bool:
-    return correlation(fit.rows, fit.fitted) > 3 / math.sqrt(len(fit.fitted))
+def _smooth(fit: Modal) -> bool:
+    return correlation(fit.rows, fit.fitted) > max(0.3, 3 / math.sqrt(len(fit.fitted)))
 
 
 def whole_samples(fit: Modal) -> Modal:
@@ -150,9 +175,10 @@ def whole_samples(fit: Modal) -> Modal:
 def _neighbours(fit: Modal, unknown: np.ndarray) -> Iterator[Modal]:
     """Models that differ in one choice, before they are refined."""
     sections, dt = fit.sections, fit.rows.dt
-    if sections.order + sections.direct > 1 and (len(sections.omega) > 1 or sections.direct):
-        smaller = [fit.on(sections.without(k)) for k in range(len(sections.omega))]
-        yield from sorted(smaller, key=_residual)[:_WEAKEST]
+    if len(sections.omega) + sections.direct > 1:
+        yield from (fit.on(sections.without(k)) for k in np.argsort(fit.needs())[:_WEAKEST])
+    if sections.order > 2 * RICH:
+        return
     for k in np.argsort(-np.nan_to_num(sections.damping))[: min(2, np.sum(sections.damping > 0.5))]:
         yield fit.on(sections.without(k).plus(sections.omega[k] / (2 * sections.damping[k])))
     if sections.order:
@@ -179,6 +205,8 @@ def pruned(fit: Modal, unknown: np.ndarray) -> list[Modal]:
         for one in _neighbours(best, unknown):
             one = one.refined(3)
             trials.append(one.refined(20, 0.05) if one.cost < best.cost + 30 else one)
+            if trials[-1].cost < best.cost - NEGLIGIBLE / 2 and one.sections.order < best.sections.order:
+                break
         for one in trials:
             own = one.sections
             key = (

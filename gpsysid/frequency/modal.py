@@ -41,15 +41,22 @@ _ROLL_OFF = 30.0
 _FORMS = {GENERAL: "", (0,): ", real modes", (1,): ", real modes in velocity", (2,): ", real modes in acceleration"}
 
 
-def diagonal(variances: np.ndarray) -> list[DenseFactor]:
-    """Independent priors on the first coefficients, in units of σ²."""
-    return [DenseFactor(0, torch.from_numpy(np.diag(np.sqrt(variances))))]
+class Independent(DenseFactor):
+    """Independent priors on the first coefficients, in units of σ². Its B is diagonal, and is kept as a column."""
+
+    def __init__(self, variances: np.ndarray) -> None:
+        super().__init__(0, torch.from_numpy(np.sqrt(variances))[:, None].expand(-1, len(variances)))
+
+    def project(self, matrix: torch.Tensor) -> torch.Tensor:
+        return self.root[:, :1] * matrix
+
+    lift = project
 
 
 def least_squares(statistics: Statistics, count: int) -> Solution:
     """On the first `count` columns, with no more of a ridge than rounding calls for."""
     ridge = 1e-10 if statistics.root is None else 1e-24
-    return Solution(statistics, diagonal(1 / (ridge * statistics.power[:count] + 1e-300)))
+    return Solution(statistics, [Independent(1 / (ridge * statistics.power[:count] + 1e-300))])
 
 
 def noise_level(rows: Rows, solution: Solution) -> tuple[float, float]:
@@ -193,7 +200,7 @@ class Modal:
         sizes = np.bincount(owners, (own / channels).mean(axis=0))[owners] / np.bincount(owners)[owners]
         rest = squares[self.theta.size :]
         variances = _WIDTH * np.r_[(channels * sizes).ravel(), np.full(len(rest), rest.sum() / max(len(rest), 1))]
-        factors = diagonal(variances), diagonal(np.r_[variances, self._spreads**2 / level])
+        factors = [Independent(variances)], [Independent(np.r_[variances, self._spreads**2 / level])]
         try:
             return Solution(statistics, factors[0]), Solution(statistics, factors[1])
         except Singular:
@@ -220,6 +227,15 @@ class Modal:
     @cached_property
     def _root(self) -> np.ndarray:
         return self._laplace[1].spread().numpy() * math.sqrt(self.noise_variance)
+
+    def needs(self) -> np.ndarray:
+        """For each section, Wald's statistic for leaving it out."""
+        root, owners = self._root[: self.theta.size], np.tile(self.sections.owners, len(self.theta))
+        found = []
+        for section in range(len(self.sections.omega)):
+            own = owners == section
+            found.append(np.sum(np.linalg.lstsq(root[own], self.theta.ravel()[own])[0] ** 2))
+        return np.array(found)
 
     def doubt(self) -> np.ndarray:
         """The variance of the fitted Y, (points,)."""

@@ -25,6 +25,9 @@ _POINTS_A_HAT, _HATS = 15, 10
 #: Noise is taken to be at least this share of the response: less is rounding.
 LEAST = 1e-6
 
+#: The noise models that have one level at most, in words.
+SIMPLE = ("as given", "constant", "in proportion to the response")
+
 
 def first_guess(rows: Rows) -> Rows:
     """From the scatter between neighbouring points, with no model."""
@@ -48,6 +51,16 @@ def first_guess(rows: Rows) -> Rows:
     return rows.under(std)
 
 
+def proportional(rows: Rows) -> Rows:
+    """With the noise in proportion to the measured response, where it was not given."""
+    std = rows.std.copy()
+    for group, given in zip(rows.groups, rows.given, strict=True):
+        size = _median(np.abs(rows.output[group]), 3)
+        if not given and size.all():
+            std[group] = np.where(np.isfinite(std[group]), size * np.median(std[group] / size), np.inf)
+    return rows.under(std)
+
+
 def learned(
     rows: Rows, stated: np.ndarray, fitted: np.ndarray, doubt: np.ndarray, scale: float
 ) -> tuple[Rows, list[str]]:
@@ -65,7 +78,7 @@ def learned(
         # A point that was left out errs by the model's doubt too. One that was fitted has lost as much of its noise.
         extra, fitted_share = doubt[group] * ~used, (doubt[group] / rows.std[group] ** 2 / scale).clip(0, 0.8)
         for _ in range(3):
-            variance, text = stated[group] ** 2 * scale, "as given"
+            variance, text = stated[group] ** 2 * scale, SIMPLE[0]
             if not given:
                 shown = np.where(extra > own / 4, np.nan, own / (1 - fitted_share))
                 variance, text = _variance(shown, np.abs(fitted[group]) ** 2, used & np.isfinite(shown), hats=True)
@@ -92,11 +105,11 @@ def _variance(
     """The variance at each point, from the `used` ones among `squares`, each `worth` so many independent ones."""
     count, top = len(squares), size.max() or 1.0
     size, used = size / top + 1e-30, used if used.any() else np.ones(count, bool)
-    floor = LEAST**2 * (size + size.mean() * 1e-6)
+    floor = LEAST**2 * (size + size.mean() * 1e-8)
     squares = np.maximum(np.nan_to_num(squares) / top, floor)[used]
     shapes = {
-        "constant": np.ones((count, 1)),
-        "in proportion to the response": size[:, None],
+        SIMPLE[1]: np.ones((count, 1)),
+        SIMPLE[2]: size[:, None],
         "constant, plus a part in proportion to the response": np.column_stack([np.ones(count), size]),
     }
     for knots in sorted({3, min(count // _POINTS_A_HAT, _HATS)}) if hats and count >= 3 * _POINTS_A_HAT else ():

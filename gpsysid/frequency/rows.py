@@ -17,7 +17,7 @@ import torch
 from gpsysid.data import Data
 from gpsysid.errors import DataError
 from gpsysid.frequency.data import FrequencyData
-from gpsysid.numerics.statistics import Statistics
+from gpsysid.numerics.statistics import Statistics, triangle
 
 #: The fewest distinct frequencies of an input that leave a choice of model.
 _FEWEST = 4
@@ -137,8 +137,8 @@ class Rows:
         """Of the regression of Y on `columns`, each (points, k)."""
         table = self.table(np.column_stack([*columns, self.output]))
         if precise:
-            found = Statistics.from_rows(torch.from_numpy(table), precise=True)
-            return Statistics(found.gram, *self._counted, found.root)
+            root = triangle(None, torch.from_numpy(table))
+            return Statistics(root.T @ root, *self._counted, root)
         return Statistics(torch.from_numpy(table.T @ table), *self._counted)
 
     def lags(self, lags: np.ndarray) -> np.ndarray:

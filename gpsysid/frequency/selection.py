@@ -103,7 +103,7 @@ def select(sources: Sequence[Source], output: int, options: FrequencyOptions) ->
     progress.stage(f"fitting {first.outputs[output]}")
     if options.noise_variance:
         rows = replace(rows, std=rows.std * math.sqrt(options.noise_variance), given=(True,) * len(rows.groups))
-    noises = ["as given" if given else "constant" for given in rows.given]
+    noises = [noise.SIMPLE[0 if given else 1] for given in rows.given]
     members: list[Member] = []
     delays, memory, level = np.array([one or 0.0 for one in options.delay]), 0, 1.0
     if not (all(options.lags) and None not in options.delay and (options.white or all(rows.given))):
@@ -123,11 +123,22 @@ def _rational(rows: Rows, options: FrequencyOptions, noises: list[str]) -> tuple
     """The rational members, best first, on rows with the noise that they show; and that noise in words."""
     unknown = np.array([one is None for one in options.delay])
     fit = growth.first_fit(rows if options.white else noise.first_guess(rows), options.delay)
-    for _ in range(0 if options.white else _ROUNDS):
-        before = fit
-        weighed, noises = noise.learned(fit.rows, rows.std, fit.fitted, fit.doubt(), fit.noise_variance)
-        fit = replace(fit, rows=weighed).refined()
-        if noise.alike(weighed, before.rows):
-            break
-        fit = growth.grown(growth.pruned(fit, unknown & (not rows.dt))[0])
+    if not options.white:
+        fit, noises = _with_noise(fit, rows.std, unknown)
+        # A floor in the noise may be only the model's misfit where the response is small.
+        if set(noises) - set(noise.SIMPLE) and not any(rows.recorded) and fit.sections.order <= growth.RICH:
+            start = growth.first_fit(noise.proportional(fit.rows), options.delay)
+            fit, noises = min((fit, noises), _with_noise(start, rows.std, unknown), key=lambda one: one[0].cost)
     return growth.pruned(growth.whole_samples(fit), unknown), noises
+
+
+def _with_noise(fit: Modal, stated: np.ndarray, unknown: np.ndarray) -> tuple[Modal, list[str]]:
+    """`fit` and its noise, each estimated under the other until they agree."""
+    for _ in range(_ROUNDS):
+        before = fit.rows
+        weighed, noises = noise.learned(before, stated, fit.fitted, fit.doubt(), fit.noise_variance)
+        fit = replace(fit, rows=weighed).refined()
+        if noise.alike(weighed, before):
+            break
+        fit = growth.grown(fit)
+    return growth.pruned(fit, unknown & (not fit.rows.dt))[0], noises

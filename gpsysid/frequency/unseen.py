@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from gpsysid.frequency.estimate import Component, parts
-from gpsysid.frequency.modal import diagonal
+from gpsysid.frequency.modal import Independent
 from gpsysid.frequency.rows import Rows, warped
 from gpsysid.frequency.sections import Sections
 from gpsysid.numerics.solution import Solution
@@ -63,7 +63,7 @@ def unseen(rows: Rows, leader: Component, noise_variance: float) -> Component | 
     level, roots = _TRACE**2 * noise_variance, []
     for k, scale in enumerate(scales):
         statistics = rows.statistics(rows.drive[:, k, None] * basis, precise=True)
-        root = Solution(statistics, diagonal(scale**2 / level)).spread().numpy() * math.sqrt(level)
+        root = Solution(statistics, [Independent(scale**2 / level)]).spread().numpy() * math.sqrt(level)
         roots.append(np.pad(root, ((0, 0), (1 + k * len(root), (len(scales) - 1 - k) * len(root)))))
     ends = np.cumsum([len(sections.owners) for sections, _ in found])
     pieces = np.split(np.array(roots), ends[:-1], axis=1)
