@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from gpsysid import __version__
-from gpsysid.cli import options
+from gpsysid.cli import frequency, options
 from gpsysid.cli.messages import in_shell_words
 from gpsysid.errors import GpsysidError
 
@@ -90,6 +90,9 @@ def simulate(**given: Any) -> None:
     from gpsysid.cli import commands
 
     commands.simulate(**given)
+
+
+main.add_command(frequency.frequency)
 
 
 @main.command()

@@ -8,22 +8,23 @@ from functools import cached_property
 
 import numpy as np
 
-from gpsysid.fitting.average import mixture
-from gpsysid.frequency.estimate import Component, FrequencyEquation, FrequencyEstimate, parts
+from gpsysid.frequency.estimate import FrequencyComponent, FrequencyEquation, FrequencyEstimate, parts
 from gpsysid.posterior.ensemble import DRAWS
 from gpsysid.posterior.spread import Spread, block_rows
 
 #: A component's response at some points of the axis, (inputs, points, 1 + r).
-Response = Callable[[Component, np.ndarray], np.ndarray]
+Response = Callable[[FrequencyComponent, np.ndarray], np.ndarray]
 
 
-def mean_of(component: Component) -> Component:
+def mean_of(component: FrequencyComponent) -> FrequencyComponent:
     """Without its covariance."""
     return replace(component, taps=component.taps[..., :1], residues=component.residues[:, :, :1])
 
 
 def table(equation: FrequencyEquation, response: Response, points: np.ndarray) -> np.ndarray:
     """One output's mean, and then a root of its covariance, (points, inputs, 1 + r)."""
+    from gpsysid.fitting.average import mixture  # not at the top, since loading a model must not wait for torch
+
     each = [(one.weight, list(response(one, points))) for one in equation.shares]
     found = np.stack(mixture(each, [0] * len(each)), axis=1)
     if equation.unseen is None:
@@ -61,7 +62,8 @@ class Curve:
 
     def draws(self, count: int = DRAWS, seed: int | None = 0) -> Iterator[np.ndarray]:
         """In blocks of the axis, (count, points, outputs, inputs)."""
-        rng, normals = np.random.default_rng(seed), []
+        rng = np.random.default_rng(seed)
+        normals: list[np.ndarray] = []
         for each in self._tables():
             normals = normals or [
                 np.vstack([np.ones(count), rng.standard_normal((one.shape[2] - 1, count))]) for one in each

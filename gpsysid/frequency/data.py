@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
@@ -118,6 +119,20 @@ class FrequencyData:
         return (
             f"<FrequencyData: {', '.join(self.inputs)} → {', '.join(self.outputs)}, {len(self):,} points, "
             f"omega {self.omega[0]:.4g} to {self.omega[-1]:.4g}, {base}>"
+        )
+
+
+def require_alike(one: Any, other: Any, name: str, other_name: str) -> None:
+    """Refuse `one` unless it has the signals and the time base of `other`."""
+    if (one.inputs, one.outputs) != (other.inputs, other.outputs):
+        raise DataError(
+            f"{name} has inputs {list(one.inputs)} and outputs {list(one.outputs)}, but {other_name} has "
+            f"{list(other.inputs)} and {list(other.outputs)}. Name them alike with inputs= and outputs=."
+        )
+    if not math.isclose(one.dt or 0, other.dt or 0, rel_tol=1e-3):
+        raise DataError(
+            f"{name} has dt = {one.dt or None}, but {other_name} has dt = {other.dt or None}. They must share one time "
+            "base: give FrequencyData the dt of the sampled system that it was measured on."
         )
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from gpsysid.fitting.fit import fit as fit_in_time
 from gpsysid.frequency.data import FrequencyData
-from gpsysid.frequency.fit import fit_by_frequency
 
 _BY_FREQUENCY = """
 
@@ -36,4 +35,10 @@ def either(in_time: Callable[..., Any], by_frequency: Callable[[Any, Mapping[str
     return dispatch
 
 
-fit = either(fit_in_time, fit_by_frequency)
+def _fit_by_frequency(data: Any, options: Mapping[str, Any]) -> Any:
+    from gpsysid.frequency.fit import fit_by_frequency  # a fit in time need not wait for it
+
+    return fit_by_frequency(data, options)
+
+
+fit: Callable[..., Any] = either(fit_in_time, _fit_by_frequency)  # type: ignore[has-type]

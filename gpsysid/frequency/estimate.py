@@ -14,18 +14,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpsysid.estimate import Finding
-from gpsysid.frequency.rows import warped
 from gpsysid.sampling.trace import Trace
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class FrequencyComponent:
     """A Gaussian over taps and residues. Along their axis of length 1 + r lie the mean and a root of the covariance.
 
     Attributes:
         family: "rational" or "kernel".
         structure: Its orders or kernel, in words.
         delays: In time units, (inputs,).
+        delay_spreads: Their deviations, whose effect the covariance already holds, (inputs,).
         taps: (inputs, lags, 1 + r).
         poles: Real and imaginary parts, conjugates included, (n, 2).
         residues: Likewise, (inputs, n, 1 + r, 2).
@@ -37,6 +37,7 @@ class Component:
     structure: str
     log_evidence: float
     delays: np.ndarray
+    delay_spreads: np.ndarray
     taps: np.ndarray
     poles: np.ndarray
     residues: np.ndarray
@@ -86,8 +87,8 @@ class FrequencyEquation:
         choices: Topic to a line for the summary.
     """
 
-    shares: tuple[Component, ...]
-    unseen: Component | None
+    shares: tuple[FrequencyComponent, ...]
+    unseen: FrequencyComponent | None
     noise: tuple[np.ndarray, ...]
     noise_variance: float
     level: float
@@ -120,6 +121,11 @@ class FrequencyEstimate:
     input_mean: np.ndarray
     findings: tuple[Finding, ...] = ()
     trace: Trace | None = None
+
+
+def warped(omega: np.ndarray, dt: float) -> np.ndarray:
+    """|s| for Tustin's s = (2 / dt)(z − 1) / (z + 1), which turns stable functions of z into stable functions of s."""
+    return 2 / dt * np.tan(omega * dt / 2) if dt else omega
 
 
 def parts(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from gpsysid.data import Data
 from gpsysid.errors import OptionError
 from gpsysid.fitting.fit import announce
-from gpsysid.frequency.estimate import Component, FrequencyEstimate
+from gpsysid.frequency.estimate import FrequencyComponent, FrequencyEstimate
 from gpsysid.frequency.kernel import KernelMember
 from gpsysid.frequency.options import FrequencyOptions, Source, sources_of
 from gpsysid.frequency.posterior import FrequencyPosterior
@@ -71,7 +71,7 @@ def _unprofiled(member: KernelMember) -> Objective:
 
 
 def _estimate(
-    sources: Sequence[Source], selected: Sequence[Selected], shares: Sequence[Sequence[Component]]
+    sources: Sequence[Source], selected: Sequence[Selected], shares: Sequence[Sequence[FrequencyComponent]]
 ) -> FrequencyEstimate:
     first, omega = sources[0], np.unique(np.concatenate([one.rows.omega for one in selected]))
     records = [one for one in sources if isinstance(one, Data) and selected[0].options.offset]

@@ -198,7 +198,8 @@ def _neighbours(fit: Modal, unknown: np.ndarray) -> Iterator[Modal]:
 
 def pruned(fit: Modal, unknown: np.ndarray) -> list[Modal]:
     """The best model that single changes lead to, and then its rivals. `unknown` marks the delays that may change."""
-    best, seen = fit.refined(30, 0.03), {}
+    best = fit.refined(30, 0.03)
+    seen: dict[tuple, Modal] = {}
     for _ in range(MOST_POLES):
         progress.tick()
         trials = [best]

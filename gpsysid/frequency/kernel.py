@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief
 from gpsysid.families.component import NEGLIGIBLE
 from gpsysid.frequency.curves import mean_of
-from gpsysid.frequency.estimate import Component
+from gpsysid.frequency.estimate import FrequencyComponent
 from gpsysid.frequency.options import FrequencyOptions
 from gpsysid.frequency.rows import Rows
 from gpsysid.inference.laplace import MEMBER, laplace_axes, log_volume, quadrature
@@ -61,7 +61,7 @@ class Lags:
                 transforms = rows.lags(first + knots)
             else:
                 blocks = block_rows(len(hats), len(drive))
-                transforms = sum(rows.lags(first + np.arange(len(hats))[at]) @ hats[at] for at in blocks)
+                transforms = reduce(np.add, (rows.lags(first + np.arange(len(hats))[at]) @ hats[at] for at in blocks))
             found.append(drive[:, None] * transforms)
         return np.hstack(found)
 
@@ -115,7 +115,7 @@ class KernelMember:
                 mixture.add(weight, one.solution.mean, one.solution.covariance, one.noise_variance)
         return mixture.belief() if mixture.weight else conditional(self.evaluation)
 
-    def component(self, belief: Belief | None = None) -> Component:
+    def component(self, belief: Belief | None = None) -> FrequencyComponent:
         """Its record, with weight 1; or that of another `belief` over its coefficients."""
         lags, inputs, belief = self.lags, self.lags.rows.inputs, belief or self._belief()
         table = np.column_stack([belief.mean, belief.root])
@@ -123,12 +123,13 @@ class KernelMember:
         for k, knots in enumerate(lags.knots[:inputs]):
             taps[k, : knots[-1] + 1] = grading.interpolate(knots, table[lags.edges[k] : lags.edges[k + 1]])
         labels = dict.fromkeys(prior.kernel.label for prior in self.evaluation.objective.priors[:inputs])
-        return Component(
+        return FrequencyComponent(
             weight=1.0,
             family="kernel",
             structure=f"{' and '.join(labels)} on {taps.shape[1]} lags",
             log_evidence=-self.cost / 2,
             delays=np.array(lags.first[:inputs]) * lags.rows.dt,
+            delay_spreads=np.zeros(inputs),
             taps=taps,
             poles=np.zeros((0, 2)),
             residues=np.zeros((inputs, 0, table.shape[1], 2)),
@@ -167,14 +168,14 @@ def _objective(
         prefix = f"{name}." * (len(names) > 1 or k >= len(names))
         kernel, graded = kernels[k] if k < len(names) else named_kernel("tc"), knots[-1] >= len(knots)
         priors.append(KernelPrior(kernel, lags.edges[k], len(knots), prefix, level, knots if graded else None))
-    values = {}
+    values: dict[str, float] = {}
     for name, value in sorted(fixed.items(), key=lambda one: len(one[0])):  # a bare name holds it on every input
         owners = [p.prefix for p in priors[: len(names)] if any(one.name == name for one in p.kernel.coordinates)]
         values |= {prefix + name: value for prefix in owners or [""]}
     return Objective(statistics, priors, fixed=values, regularized=average)
 
 
-def memory_of(leader: Component, rows: Rows) -> int:
+def memory_of(leader: FrequencyComponent, rows: Rows) -> int:
     """Lags that hold the response of `leader`, but no more than the frequencies' spacing can tell apart."""
     most = int(np.clip(math.tau / rows.dt / np.diff(np.unique(rows.omega)).min(), 20, 2000))
     mean = replace(mean_of(leader), delays=0 * leader.delays)

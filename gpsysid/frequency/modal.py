@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from gpsysid.frequency import noise
-from gpsysid.frequency.estimate import Component, parts
+from gpsysid.frequency.estimate import FrequencyComponent, parts
 from gpsysid.frequency.rows import Rows
 from gpsysid.frequency.sections import GENERAL, Sections, realized
 from gpsysid.numerics.factors import DenseFactor
@@ -241,7 +241,7 @@ class Modal:
         """The variance of the fitted Y, (points,)."""
         return np.sum(np.abs(np.hstack([self.columns, self.slopes]) @ self._root) ** 2, axis=1)
 
-    def component(self) -> Component:
+    def component(self) -> FrequencyComponent:
         """Its record, with weight 1. Each derivative is a difference of two sections, so the poles stay simple."""
         sections, inputs, count = self.sections, self.rows.inputs, self.columns.shape[1]
         mean = self._laplace[0].mean.numpy()
@@ -256,8 +256,8 @@ class Modal:
             found.append(moved.fractions(change))
             theta = theta - change
         poles, residues, direct = sections.fractions(theta)
+        shifts, fast = np.zeros((inputs, table.shape[1])), _ROLL_OFF * self.rows.span[1]
         if self.free.any():
-            shifts, fast = np.zeros((inputs, table.shape[1])), _ROLL_OFF * self.rows.span[1]
             shifts[self.free] = table[count + sections.order :]
             # −δ s G / (1 + s / fast), in partial fractions
             own = residues[..., :1] * shifts[:, None] * fast
@@ -267,12 +267,13 @@ class Modal:
             found.append((np.array([-fast]), at_fast[:, None], -fast * direct[:, :1] * shifts))
         found.insert(0, (poles, residues, direct))
         words = f"{sections.order} pole{'s' * (sections.order != 1)}{_FORMS[sections.powers]}"
-        return Component(
+        return FrequencyComponent(
             weight=1.0,
             family="rational",
             structure=words + ", direct term" * (sections.direct and not self.rows.dt),
             log_evidence=-self.cost / 2,
             delays=self.delays,
+            delay_spreads=np.linalg.norm(shifts, axis=1),
             taps=np.sum([one[2] for one in found], axis=0)[:, None],
             poles=parts(np.concatenate([one[0] for one in found])),
             residues=parts(np.concatenate([one[1] for one in found], axis=1)),
@@ -280,7 +281,7 @@ class Modal:
         )
 
     def _modes(self, moves: np.ndarray) -> np.ndarray:
-        """`Component.modes`, from the root of each log ω and log ζ, (2, sections, r)."""
+        """`FrequencyComponent.modes`, from the root of each log ω and log ζ, (2, sections, r)."""
         ringing, dt = self.sections.damping < 0.99, self.rows.dt
 
         def logarithms(sections: Sections) -> np.ndarray:

@@ -44,7 +44,7 @@ def modes(estimate: FrequencyEstimate, level: float) -> pd.DataFrame:
 
 
 def _matched(tables: list[np.ndarray]) -> list[np.ndarray]:
-    """The rows of `tables` by mode, with at most one from each table. A row starts as one of `Component.modes`."""
+    """The rows of `tables` by mode, with at most one from each table. A row starts as in a member's `modes`."""
     groups: list[list[np.ndarray]] = []
     for table in tables:
         firsts = np.reshape([one[0] for one in groups], (-1, table.shape[1]))

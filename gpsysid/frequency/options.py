@@ -12,7 +12,7 @@ import numpy as np
 from gpsysid.arguments import choice, delays, is_number, refuse_unknown
 from gpsysid.data import Data
 from gpsysid.errors import DataError, OptionError
-from gpsysid.frequency.data import FrequencyData
+from gpsysid.frequency.data import FrequencyData, require_alike
 from gpsysid.inference.options import DEFAULTS, _auto, _by_name, _lags, parse_fixed, parse_kernels
 from gpsysid.limits import check_coefficients
 from gpsysid.model.tunable import TunableKernel
@@ -100,20 +100,6 @@ def sources_of(data: Any) -> tuple[Source, ...]:
     for index, one in enumerate(sources[1:], 1):
         require_alike(one, sources[0], f"Experiment {index}", "the first")
     return sources
-
-
-def require_alike(one: Any, other: Any, name: str, other_name: str) -> None:
-    """Refuse `one` unless it has the signals and the time base of `other`."""
-    if (one.inputs, one.outputs) != (other.inputs, other.outputs):
-        raise DataError(
-            f"{name} has inputs {list(one.inputs)} and outputs {list(one.outputs)}, but {other_name} has "
-            f"{list(other.inputs)} and {list(other.outputs)}. Name them alike with inputs= and outputs=."
-        )
-    if not math.isclose(one.dt or 0, other.dt or 0, rel_tol=1e-3):
-        raise DataError(
-            f"{name} has dt = {one.dt or None}, but {other_name} has dt = {other.dt or None}. They must share one time "
-            "base: give FrequencyData the dt of the sampled system that it was measured on."
-        )
 
 
 def _band(value: Any) -> tuple[float, float]:

@@ -15,20 +15,19 @@ from gpsysid.data import Data
 from gpsysid.errors import DataError, OptionError
 from gpsysid.frequency import loop, systems
 from gpsysid.frequency.curves import Curve, mean_of
-from gpsysid.frequency.data import FrequencyData
+from gpsysid.frequency.data import FrequencyData, require_alike
 from gpsysid.frequency.estimate import FrequencyEstimate
 from gpsysid.frequency.modes import modes
-from gpsysid.frequency.options import require_alike
 from gpsysid.frequency.validation import FrequencyValidation
 from gpsysid.limits import check_values
 from gpsysid.posterior.answers import Answers
-from gpsysid.posterior.ensemble import Ensemble
+from gpsysid.posterior.ensemble import DRAWS, Ensemble
 from gpsysid.posterior.margins import Margins
 from gpsysid.posterior.pid import PID
 from gpsysid.posterior.posterior import Posterior
 from gpsysid.posterior.responses import FrequencyResponse, Labels, TimeResponse
 from gpsysid.posterior.spread import Quantity
-from gpsysid.posterior.summary import gain_table, render
+from gpsysid.posterior.summary import gain_table, plain, render
 from gpsysid.sampling.posterior import Chains
 from gpsysid.sampling.trace import Trace
 from gpsysid.saving.save import Savable
@@ -109,6 +108,19 @@ class FrequencyPosterior(Chains, Answers, Savable):
         """The step response's value of largest magnitude."""
         return self.step().peak()
 
+    def dead_time(self) -> Quantity:
+        """The time from an input's change to the start of the response, like `gain()`."""
+        if self.dt:
+            return super().dead_time()
+        rng, means, draws = np.random.default_rng(0), [], []
+        for equation in self.estimate.equations:
+            weights = [one.weight for one in equation.shares]
+            delays, spreads = np.stack([(one.delays, one.delay_spreads) for one in equation.shares], axis=1)
+            chosen = rng.choice(len(weights), DRAWS, p=weights)
+            means.append(weights @ delays)
+            draws.append(rng.normal(delays[chosen], spreads[chosen]).clip(0))
+        return Quantity("dead time", np.array(means), np.stack(draws, axis=1).copy, names=(self.outputs, self.inputs))
+
     def modes(self, level: float = 0.95) -> pd.DataFrame:
         """The resonances within the measured band, as for any posterior."""
         if all(one.shares[0].family == "rational" for one in self.estimate.equations):
@@ -186,7 +198,12 @@ class FrequencyPosterior(Chains, Answers, Savable):
         }
         own = {"dt": self.dt, "points": estimate.points, "band": (estimate.lowest, estimate.highest)}
         names = {"inputs": self.inputs, "outputs": self.outputs, "log_evidence": self.log_evidence}
-        return self._judged(names | own | {"equations": equations, "modes": self.modes().to_dict("records")})
+        summary = self._judged(names | own | {"equations": equations, "modes": self.modes().to_dict("records")})
+        delays = np.reshape(self.dead_time().mean, (len(self.outputs), -1)).tolist()
+        for part, row in zip(summary["equations"].values(), delays, strict=True):
+            for name, delay in zip(self.inputs, plain(row), strict=True):
+                part["dynamics"][name] = part["dynamics"][name] | {"dead_time": delay}
+        return summary
 
     def summary(self) -> str:
         """The verdict, each gain, what was chosen, the modes, and anything suspect."""

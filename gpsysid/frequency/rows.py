@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ import torch
 from gpsysid.data import Data
 from gpsysid.errors import DataError
 from gpsysid.frequency.data import FrequencyData
+from gpsysid.frequency.estimate import warped
 from gpsysid.numerics.statistics import Statistics, triangle
 
 #: The fewest distinct frequencies of an input that leave a choice of model.
@@ -53,7 +55,8 @@ class Rows:
         cls, sources: Sequence[Data | FrequencyData], output: int, band: tuple[float, float], periodic: bool
     ) -> Rows:
         """The points of `sources` within `band`. A `periodic` record has no transient."""
-        first, parts = sources[0], []
+        first = sources[0]
+        parts: list[tuple[Any, ...]] = []
         inputs, transients = len(first.inputs), 0 if periodic else sum(isinstance(one, Data) for one in sources)
         unit, channel = np.eye(inputs + transients), inputs
         for one in sources:
@@ -144,8 +147,3 @@ class Rows:
     def lags(self, lags: np.ndarray) -> np.ndarray:
         """The transform of a unit pulse at each of `lags`, (points, lags)."""
         return np.exp(-1j * self.dt * np.outer(self.omega, lags))
-
-
-def warped(omega: np.ndarray, dt: float) -> np.ndarray:
-    """|s| for Tustin's s = (2 / dt)(z − 1) / (z + 1), which turns stable functions of z into stable functions of s."""
-    return 2 / dt * np.tan(omega * dt / 2) if dt else omega

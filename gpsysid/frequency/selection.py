@@ -11,7 +11,7 @@ from scipy import special
 
 from gpsysid.estimate import Finding
 from gpsysid.frequency import growth, kernel, noise
-from gpsysid.frequency.estimate import Component, FrequencyEquation
+from gpsysid.frequency.estimate import FrequencyComponent, FrequencyEquation
 from gpsysid.frequency.kernel import KernelMember, Lags
 from gpsysid.frequency.modal import Modal
 from gpsysid.frequency.options import FrequencyOptions, Source
@@ -42,13 +42,13 @@ class Selected:
     name: str
     options: FrequencyOptions
 
-    def components(self) -> list[Component]:
+    def components(self) -> list[FrequencyComponent]:
         weights = special.softmax([-one.cost / 2 for one in self.members])
         weights = weights[weights >= _LEAST][: _MEMBERS if self.options.average else 1]
         pairs = zip(weights / weights.sum(), self.members, strict=False)
         return [replace(one.component(), weight=float(weight)) for weight, one in pairs]
 
-    def equation(self, shares: Sequence[Component], level: float) -> FrequencyEquation:
+    def equation(self, shares: Sequence[FrequencyComponent], level: float) -> FrequencyEquation:
         """The record of the mixture of `shares`. `level` is the time records' mean output."""
         rows, best, leader = self.rows, self.members[0], shares[0]
         std, measured = rows.std * math.sqrt(best.noise_variance), np.isfinite(rows.std)

@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from gpsysid import export
-from gpsysid.estimate import Belief, Equation, Estimate, Term
+from gpsysid.estimate import Belief, Equation, Estimate, Initial, Term
 from gpsysid.export import Realization
-from gpsysid.fitting.average import compressed
 from gpsysid.frequency.curves import table
-from gpsysid.frequency.estimate import Component, FrequencyEstimate
+from gpsysid.frequency.estimate import FrequencyComponent, FrequencyEstimate
 from gpsysid.frequency.sections import realized
 from gpsysid.limits import check_values
 
 
 def as_fir(estimate: FrequencyEstimate, dt: float, lags: int, offset: float = 0.0) -> Estimate:
     """The FIR whose step response at lag k is the estimate's at (k + `offset`) dt, for the first `lags`."""
+    from gpsysid.fitting.average import compressed  # not at the top, since loading a model must not wait for torch
+
     equations, inputs = [], len(estimate.inputs)
     for one in estimate.equations:
         check_values(lags * inputs * sum(share.taps.shape[2] for share in one.shares), "the number of samples")
@@ -25,7 +26,7 @@ def as_fir(estimate: FrequencyEstimate, dt: float, lags: int, offset: float = 0.
         constant = np.eye(1, step.shape[2]) * one.level - estimate.input_mean @ step[-1]
         theta = compressed(np.vstack([*np.diff(step, axis=0, prepend=0.0).swapaxes(0, 1), constant]))
         terms, belief = tuple(Term("input", k, 0, lags) for k in range(inputs)), Belief(theta[:, 0], theta[:, 1:])
-        initial = "estimate" if one.noise_variance else "zero"
+        initial: Initial = "estimate" if one.noise_variance else "zero"
         numbers = one.hyperparameters, one.log_evidence, one.degrees_of_freedom
         equations.append(
             Equation(terms, belief, one.noise_variance, np.ones(1), initial, theta[-1, :1], *numbers, one.choices)
@@ -41,7 +42,7 @@ def state_space(estimate: FrequencyEstimate, pade: int) -> Realization:
     return replace(whole, b=sum(np.hsplit(whole.b, count)), d=sum(np.hsplit(whole.d, count)))  # type: ignore[arg-type]
 
 
-def _row(member: Component, dt: float, pade: int) -> Realization:
+def _row(member: FrequencyComponent, dt: float, pade: int) -> Realization:
     poles, residues = member.fractions
     residues, direct = residues[..., 0], member.taps[:, 0, 0]
     if not dt:

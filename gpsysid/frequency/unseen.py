@@ -7,12 +7,13 @@ frequencies, as large as the response is near the band's edge, and conditioned o
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from gpsysid.frequency.estimate import Component, parts
+from gpsysid.frequency.estimate import FrequencyComponent, parts, warped
 from gpsysid.frequency.modal import Independent
-from gpsysid.frequency.rows import Rows, warped
+from gpsysid.frequency.rows import Rows
 from gpsysid.frequency.sections import Sections
 from gpsysid.numerics.solution import Solution
 
@@ -29,7 +30,7 @@ _TRACE = 0.25
 _GAP = 8.0
 
 
-def unseen(rows: Rows, leader: Component, noise_variance: float) -> Component | None:
+def unseen(rows: Rows, leader: FrequencyComponent, noise_variance: float) -> FrequencyComponent | None:
     """The dynamics that the `rows` cannot rule out beside those of `leader`; None where they cover every frequency."""
     omega = np.unique(rows.omega[~rows.real])
     sizes, table = warped(omega, rows.dt), leader.frequency(omega, rows.dt)
@@ -50,9 +51,8 @@ def unseen(rows: Rows, leader: Component, noise_variance: float) -> Component | 
     if not rows.dt or math.pi / rows.dt - rows.omega.max() > 2 * steps[-1]:
         add(-1, math.log(_REACH), (1, 2), mean)
     beside = np.maximum(np.r_[steps[1:], 0], np.r_[0, steps[:-1]])
-    for k in np.flatnonzero(
-        (steps > _GAP * np.maximum(beside, np.median(steps))) & (np.diff(np.log(sizes)) > 2 * first)
-    ):
+    gaps = (steps > _GAP * np.maximum(beside, np.median(steps))) & (np.diff(np.log(sizes)) > 2 * first)
+    for k in np.flatnonzero(gaps).tolist():
         half = math.log(sizes[k + 1] / sizes[k]) / 2
         add(k, half, (0, 1), mean)
         add(k + 1, -half, (0, 1), mean)
@@ -70,7 +70,12 @@ def unseen(rows: Rows, leader: Component, noise_variance: float) -> Component | 
     poles, residues, direct = zip(
         *(one.fractions(own) for (one, _), own in zip(found, pieces, strict=True)), strict=True
     )
-    fractions = parts(np.concatenate(poles)), parts(np.concatenate(residues, axis=1))
-    return Component(
-        1.0, "rational", "unseen", 0.0, leader.delays, np.sum(direct, 0)[:, None], *fractions, np.zeros((0, 4))
+    return replace(
+        leader,
+        weight=1.0,
+        structure="unseen",
+        taps=np.sum(direct, axis=0)[:, None],
+        poles=parts(np.concatenate(poles)),
+        residues=parts(np.concatenate(residues, axis=1)),
+        modes=np.zeros((0, 4)),
     )

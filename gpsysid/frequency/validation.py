@@ -42,7 +42,7 @@ class FrequencyValidation:
                 [np.interp(data.omega, *one) if one.size else np.full(len(data), np.nan) for one in equation.noise]
                 for equation in estimate.equations
             ]
-            noise = np.moveaxis(each, -1, 0)
+            noise = np.moveaxis(np.array(each), -1, 0)
         scores = parts(errors.filled(np.nan)) / np.hypot(response.spread.std, noise[..., None] / np.sqrt(2))
         inside = (np.abs(np.ma.masked_invalid(scores)) < NormalDist().inv_cdf(0.975)).mean(axis=(0, 3))
         rmse, size = (np.ma.sqrt((np.abs(one) ** 2).mean(axis=0)) for one in (errors, measured - measured.mean(axis=0)))

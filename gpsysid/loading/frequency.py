@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
-from gpsysid.frequency.estimate import Component, FrequencyEstimate
+from gpsysid.frequency.estimate import FrequencyComponent, FrequencyEstimate
 from gpsysid.loading.consistency import _array, _require, _signals, _trace
 
 
@@ -29,8 +29,9 @@ def check_frequency(estimate: FrequencyEstimate) -> None:
         _trace(estimate.trace)
 
 
-def _component(component: Component, inputs: int) -> None:
+def _component(component: FrequencyComponent, inputs: int) -> None:
     _array(component.delays, "delays", inputs)
+    _array(component.delay_spreads, "delay_spreads", inputs)
     _array(component.taps, "taps", inputs, None, None)
     _array(component.poles, "poles", None, 2)
     _array(component.residues, "residues", inputs, len(component.poles), component.taps.shape[2], 2)

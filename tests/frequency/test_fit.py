@@ -97,6 +97,8 @@ def test_a_dead_time_and_proportional_noise_are_learned(delayed):
     model = delayed.process_model()
     found = [float(one) for one in (model.gain, model.time_constant, model.dead_time)]
     np.testing.assert_allclose(found, [2, 5, 1.5], rtol=0.01)
+    lower, upper = delayed.dead_time().interval(0.999)
+    assert 1.49 < lower < 1.5 < upper < 1.51
     assert "in proportion" in delayed.summary()
     times = np.array([1.0, 2, 9])
     rising = np.exp(-(times - 1.5) / 5) * (times > 1.5)
