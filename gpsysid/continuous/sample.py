@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import fields, replace
 from typing import Any
 
@@ -93,6 +94,6 @@ def _mixed(outcome: Outcome, points: np.ndarray, seed: int) -> ContinuousEquatio
             members += [(odds, one.objective, one.point) for odds, one in slower]
         weights = np.cumsum([weight for weight, _, _ in members])
         chosen = np.searchsorted(weights, weights[-1] * (np.arange(len(points)) + 0.5) / len(points))
-        return condition([members[k][1:] for k in chosen], _DRAWS, seed)
+        return condition([members[k][1:] for k in chosen], math.ceil(_DRAWS / len(chosen)), seed)
 
     return outcome.equation(list(points), at)

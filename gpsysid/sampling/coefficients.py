@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,26 +31,32 @@ def thin(points: np.ndarray, chains: int) -> np.ndarray:
     return points[np.linspace(0, len(points) - 1, count).round().astype(int)]
 
 
-def condition(members: Sequence[tuple[Objective, np.ndarray]], draws: int, seed: int) -> tuple[Belief, float]:
-    """The equal mixture over objectives, each at its point, with at least `draws` draws from it; and its mean σ²."""
+def condition(
+    members: Iterable[tuple[Objective, np.ndarray]], each: int, seed: int, shifts: np.ndarray | None = None
+) -> tuple[Belief, float]:
+    """The equal mixture over objectives, each at its point, with `each` draws from every one; and its mean σ².
+
+    `shifts`, (members, m), are prior means that have been taken out of the objectives' statistics.
+    """
     mixture, rng, drawn = Mixture(), np.random.default_rng(seed), []
     with alone():
-        for objective, point in members:
+        for k, (objective, point) in enumerate(members):
             evaluation = objective.evaluate(point, _ACCURACY) or objective.evaluate(point)
             assert evaluation is not None  # a chain has been there
             solution, noise = evaluation.solution, evaluation.noise_variance
-            mixture.add(1.0, solution.mean, solution.covariance, noise)
-            normals = rng.normal(0, math.sqrt(noise), (len(solution.lower), math.ceil(draws / len(members))))
+            mean = solution.mean if shifts is None else solution.mean + solution.mean.new_tensor(shifts[k])
+            mixture.add(1.0, mean, solution.covariance, noise)
+            normals = rng.normal(0, math.sqrt(noise), (len(solution.lower), each))
             scatter = solution.spread(torch.from_numpy(normals).to(solution.mean.device))
-            drawn.append((solution.mean + scatter.T).cpu().numpy())
+            drawn.append((mean + scatter.T).cpu().numpy())
         return replace(mixture.belief(), draws=np.concatenate(drawn)), mixture.noise_variance
 
 
-def pool(parts: Sequence[tuple[Belief, float]], seed: int) -> tuple[Belief, float]:
-    """The equal mixture of what `condition` gave. Its draws are shuffled, so that the first few are a fair sample."""
+def pool(parts: Sequence[tuple[Belief, float]]) -> tuple[Belief, float]:
+    """The equal mixture of what `condition` gave for each chain. Its draws take the chains in turn."""
     mixture = Mixture()
     for belief, noise in parts:
         root = torch.from_numpy(belief.root)
         mixture.add(1.0, torch.from_numpy(belief.mean), root @ root.T / noise, noise)
-    draws = np.concatenate([belief.draws for belief, _ in parts if belief.draws is not None])
-    return replace(mixture.belief(), draws=np.random.default_rng(seed).permutation(draws)), mixture.noise_variance
+    draws = np.stack([belief.draws for belief, _ in parts if belief.draws is not None], axis=1)
+    return replace(mixture.belief(), draws=draws.reshape(-1, draws.shape[2])), mixture.noise_variance

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,21 @@ def alone() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def seeded(rng: np.random.Generator) -> Iterator[None]:
+    """What a chain runs under: `alone`, with a seed for torch that leaves its global state as it was."""
+    with alone(), torch.random.fork_rng(devices=[]), torch.enable_grad(), pyro.validation_enabled(False):
+        torch.default_generator.manual_seed(int(rng.integers(1 << 63)))
+        yield
+
+
 def advance(
     target: Target, start: np.ndarray, tuning: Tuning, count: int, seed: int, tick: Callable[[], Any] | None = None
 ) -> Stretch:
     """`count` draws on from the position `start`. `tick` is called after each."""
     rows, rng = [], np.random.default_rng(seed)
-    with alone(), torch.random.fork_rng(devices=[]), torch.enable_grad(), pyro.validation_enabled(False):
-        torch.default_generator.manual_seed(int(rng.integers(1 << 63)))
-        kernel = _Kernel(_Potential(target, start, tuning.root), tuning.step_size)
+    with seeded(rng):
+        kernel = Kernel(Potential(target, start, tuning.root), tuning.step_size)
         for k in range(count):
             kernel.steps, kernel.diverged = 0, False
             kernel.sample(kernel.initial_params)  # Pyro goes on from the state that it keeps
@@ -60,7 +67,7 @@ def advance(
 
 
 @dataclass(frozen=True, eq=False)
-class _Potential:
+class Potential:
     """−log p over the whitened coordinates z."""
 
     target: Target
@@ -77,7 +84,7 @@ class _Potential:
         return value + (z - z.detach()) @ torch.from_numpy(gradient)
 
 
-class _Kernel(NUTS):
+class Kernel(NUTS):
     """Pyro's NUTS with a unit mass, whose leapfrog step takes the closed-form gradient directly.
 
     Through autograd and Pyro's dictionaries of sites, a step would cost as much as the evidence of 100 lags does.
@@ -87,13 +94,13 @@ class _Kernel(NUTS):
     steps = 0
     diverged = False
 
-    def __init__(self, potential: _Potential, step_size: float) -> None:
+    def __init__(self, potential: Potential, step_size: float, depth: int = MAX_TREE_DEPTH) -> None:
         super().__init__(
             potential_fn=potential,
             step_size=step_size,
             adapt_step_size=False,
             adapt_mass_matrix=False,
-            max_tree_depth=MAX_TREE_DEPTH,
+            max_tree_depth=depth,
         )
         self._whiten = np.linalg.inv(potential.root)
         self.initial_params = {_SITE: torch.zeros(len(potential.origin), dtype=torch.float64)}
@@ -105,14 +112,23 @@ class _Kernel(NUTS):
         position = self.potential_fn.origin + self.potential_fn.root @ z[_SITE].detach().numpy()
         return position, float(potential), gradient[_SITE].numpy()
 
+    def place(self, target: Target, position: np.ndarray) -> None:
+        """Go on from `position` under `target`, after other moves have changed them."""
+        self.potential_fn = replace(self.potential_fn, target=target)
+        z = self._whiten @ (position - self.potential_fn.origin)
+        self._keep(z, *self.potential_fn.at(z))
+
+    def _keep(self, z: np.ndarray, potential: float, gradient: np.ndarray) -> None:
+        energy = torch.tensor(potential, dtype=torch.float64)
+        self._cache({_SITE: torch.from_numpy(z)}, energy, {_SITE: torch.from_numpy(gradient)})
+
     def jump(self, proposal: Proposal, rng: np.random.Generator) -> None:
         """One Metropolis–Hastings step to an independent `proposal`."""
         (here, before, _), there = self.state(), proposal.draw(rng)
         z = self._whiten @ (there - self.potential_fn.origin)
         after, gradient = self.potential_fn.at(z)
         if -rng.exponential() < before - after + proposal.log_density(here) - proposal.log_density(there):
-            potential = torch.tensor(after, dtype=torch.float64)
-            self._cache({_SITE: torch.from_numpy(z)}, potential, {_SITE: torch.from_numpy(gradient)})
+            self._keep(z, after, gradient)
 
     def _sample_r(self, name: str) -> tuple[dict, dict]:
         momentum = torch.randn(len(self.potential_fn.origin), dtype=torch.float64)
@@ -133,7 +149,8 @@ class _Kernel(NUTS):
         momentum -= step / 2 * gradient
         error = potential + float(momentum @ momentum) / 2 - float(energy_current)
         diverging = error > self._max_sliced_energy
-        self.steps, self.diverged = self.steps + 1, self.diverged or diverging
+        at_wall = self.potential_fn.target.walls and potential == math.inf
+        self.steps, self.diverged = self.steps + 1, self.diverged or (diverging and not at_wall)
 
         energy, weight, accept = torch.from_numpy(np.array([potential, -error, math.exp(-max(error, 0))])).unbind()
         z, z_grads, moved = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from gpsysid.model.objective import Objective
 from gpsysid.posterior.posterior import Posterior
 from gpsysid.sampling.coefficients import COEFFICIENT_DRAWS, condition, pool, thin
 from gpsysid.sampling.nuts import alone
-from gpsysid.sampling.sample import mixed_equation, objective_of, settle
+from gpsysid.sampling.sample import described, objective_of, settle
 from gpsysid.sampling.target import Target
 
 
@@ -106,9 +107,10 @@ class PyroModel:
             points[:, index] = column
         points = np.apply_along_axis(objective.conform, 1, points)
         members = [(objective, point) for point in thin(points, 1)]
-        belief, noise_variance = pool([condition(members, COEFFICIENT_DRAWS, seed)], seed)
+        belief, noise_variance = pool([condition(members, math.ceil(COEFFICIENT_DRAWS / len(members)), seed)])
         medians, line = objective.values(np.median(points, axis=0)), f"{count:,} draws from a Pyro model"
-        equation = mixed_equation(self._selection, self._selection.best.exact(), belief, noise_variance, medians, line)
+        equation = self._selection.equation(belief, self._selection.best.exact(), noise_variance)
+        equation = described(replace(equation, hyperparameters=medians), self._selection, line)
         return Posterior(assemble(self._signals, [self._selection], [equation]))
 
 

@@ -11,19 +11,23 @@ from torch.distributions import Distribution
 from gpsysid.arguments import refuse_unknown, usage
 from gpsysid.data import Data
 from gpsysid.errors import OptionError
-from gpsysid.estimate import Belief, Equation, Finding
+from gpsysid.estimate import Equation, Finding
 from gpsysid.fitting.fit import announce, assemble
 from gpsysid.fitting.outcome import Selection
 from gpsysid.fitting.selection import select
 from gpsysid.inference.options import DEFAULTS, Options
 from gpsysid.model.belief import conditional
 from gpsysid.model.design import Design
-from gpsysid.model.objective import Evaluation, Objective
+from gpsysid.model.objective import Objective
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.progress import showing
 from gpsysid.numerics.threads import calm_threads
+from gpsysid.sampling import average
+from gpsysid.sampling.members import objective_for
+from gpsysid.sampling.nuts import alone
 from gpsysid.sampling.posterior import SampledPosterior, Sampling
-from gpsysid.sampling.sampler import Settings, run
+from gpsysid.sampling.sampler import Settings, crew_for, generators, outcome_of
+from gpsysid.sampling.target import Target
 from gpsysid.sampling.trace import Trace
 
 
@@ -41,7 +45,7 @@ def sample(
     progress: bool = True,
     **options: Any,
 ) -> SampledPosterior:
-    """Learn the impulse response with the hyperparameters and the noise variance sampled by NUTS, not tuned.
+    """Learn the impulse response as `fit` does, with each member's hyperparameters, poles and noise sampled.
 
     Args:
         data: One experiment, or a list of them.
@@ -54,30 +58,52 @@ def sample(
         target_accept: The acceptance rate that sets the step size. Raise it against divergences.
         noise_prior: A prior over the noise variance, in the data's units, in place of the default.
         progress: Whether a run of more than a second shows a progress bar.
-        **options: The model, as for `fit`. What is left on "auto" is settled by empirical Bayes first.
+        **options: The model, as for `fit`. The members of the average, and their weights, are those of `fit`.
     """
     settings = Settings(chains, draws, warmup, seed, workers, target_accept, noise_prior, progress)
     refuse_unknown(options, [*(field.name for field in fields(Settings)), *DEFAULTS])
     signals, selections = settle(data, options | {"progress": progress})
-    outcomes = run([(objective_of(one), one.best.evaluation.point) for one in selections], settings)
+    plans = [_plan(one, settings) for one in selections]
+    runs = [
+        [(one.member, one.settings) for one in plan] if isinstance(plan, list) else [(plan, settings)] for plan in plans
+    ]
 
     # An equation adds what it finds to its selection, and the plug-in's findings are its own.
     apart = [replace(one, findings=list(one.findings)) for one in selections]
-    plug_ins, equations = [], []
-    findings: list[Finding] = []
-    with calm_threads(repeatable=True):
-        for selection, plug_in, outcome, output in zip(selections, apart, outcomes, signals.outputs, strict=True):
-            exact = selection.best.exact()
-            plug_ins.append(plug_in.equation(conditional(exact), exact, exact.noise_variance))
-            line, found = outcome.trace.review(f"{output}." if len(selections) > 1 else "")
+    plug_ins, equations, traces, findings = [], [], [], list[Finding]()
+    with crew_for(settings, [one for own in runs for one in own]) as crew:
+        for k, (selection, plan, rng) in enumerate(
+            zip(selections, plans, generators(settings, len(plans)), strict=True)
+        ):
+            with alone():
+                exact = selection.best.exact()
+                plug_ins.append(apart[k].equation(conditional(exact), exact, exact.noise_variance))
+            if isinstance(plan, list):
+                equation, trace = average.sampled(selection, plan, exact, rng, crew)
+            else:
+                outcome = outcome_of(plan, selection.best.evaluation.point, settings, rng, crew)
+                with alone():
+                    equation = selection.equation(outcome.belief, exact, outcome.noise_variance)
+                equation, trace = replace(equation, hyperparameters=outcome.hyperparameters), outcome.trace
+            line, found = trace.review(f"{signals.outputs[k]}." if len(plans) > 1 else "")
+            equations.append(described(equation, selection, line, plan if isinstance(plan, list) else ()))
+            traces.append(trace)
             findings += found
-            parts = outcome.belief, outcome.noise_variance, outcome.hyperparameters
-            equations.append(mixed_equation(selection, exact, *parts, line))
+    with alone():
         empirical, estimate = assemble(signals, apart, plug_ins), assemble(signals, selections, equations)
     estimate = replace(estimate, findings=(*estimate.findings, *findings))
     announce(estimate.findings)
-    trace = Trace.join([outcome.trace for outcome in outcomes], signals.outputs)
-    return SampledPosterior(estimate, Sampling(trace, empirical))
+    return SampledPosterior(estimate, Sampling(Trace.join(traces, signals.outputs), empirical))
+
+
+def _plan(selection: Selection, settings: Settings) -> Target | list[average.Run]:
+    """The members' runs; or, for one kernel with nothing to sample but its hyperparameters, the target of NUTS."""
+    if selection.diagnosis is not None:
+        with alone():
+            runs = average.plan(selection, settings)
+        if len(runs) > 1 or not runs[0].member.plain:
+            return runs
+    return Target(objective_of(selection), settings.noise_prior)
 
 
 def settle(data: Data | Sequence[Data], given: Mapping[str, Any]) -> tuple[Signals, list[Selection]]:
@@ -92,31 +118,34 @@ def settle(data: Data | Sequence[Data], given: Mapping[str, Any]) -> tuple[Signa
 
 def objective_of(selection: Selection) -> Objective:
     """The evidence of the most probable structure, with σ² a hyperparameter like the rest."""
-    return selection.best.structure.objective(regularized=True, profile=False)
+    if selection.diagnosis is None:
+        return selection.best.structure.objective(regularized=True, profile=False)
+    return objective_for(average.best_component(selection))
 
 
-def mixed_equation(
-    selection: Selection,
-    exact: Evaluation,
-    belief: Belief,
-    noise_variance: float,
-    hyperparameters: dict[str, float],
-    sampling: str,
-) -> Equation:
-    """The record of a mixture over draws, whose choices say what was sampled and what was not."""
+def described(equation: Equation, selection: Selection, sampling: str, runs: Sequence[average.Run] = ()) -> Equation:
+    """With choices that say what was sampled and what was not. Without `runs`, the best kernel alone was."""
     options, regression = selection.best.structure.options, selection.best.regression
+    averaged = bool(runs) and options.average
     automatic = ["model", "kernel", "lags", "delay", "noise", "initial"] + ["share"] * (len(regression.terms) > 1)
-    values = {name: getattr(options, name) for name in automatic}
+    values = {name: getattr(options, name) for name in automatic if not (averaged and name in automatic[:4])}
     settled = [name for name, value in values.items() if value is None or (name in ("lags", "delay") and None in value)]
+    settled = ["the kind of noise" if name == "noise" else name for name in settled]
+    settled += ["the members' weights"] * (len(equation.shares) > 1)
     if isinstance(regression, Design):
-        settled += ["the noise filter"] * bool(regression.noise.colour.order or regression.noise.drift)
-        settled += ["the Student-t weights"] * (regression.weights is not None)
+        member = runs[0].member if runs else None
+        design = member.design if member else regression
+        filtered = (member and member.filter_step) or design.lagged_noise is not None
+        settled += ["the noise filter"] * bool(design.noise.colour.order and not filtered)
+        settled += ["the size of each member's drift"] * bool(design.noise.drift)
+        settled += ["the Student-t weights"] * (design.weights is not None and not (member and member.heavy))
         settled += ["the outliers left out"] * (
             selection.diagnosis is not None and regression.signals is not selection.diagnosis.logged
         )
-        settled += ["the transient's prior"] * (regression.initial == "estimate")
-    equation = selection.equation(belief, exact, noise_variance)
+        settled += ["the transient's prior"] * (design.initial == "estimate")
     choices = equation.choices | {"tuning": "full Bayes; the hyperparameters shown are medians", "sampling": sampling}
+    if options.offset == "linear":
+        choices["offset"] = "linear"
     if settled:
         choices["held fixed"] = f"settled by empirical Bayes before sampling: {', '.join(settled)}"
-    return replace(equation, hyperparameters=hyperparameters, choices=choices)
+    return replace(equation, choices=choices)

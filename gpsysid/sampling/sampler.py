@@ -7,8 +7,9 @@ has a seed of its own. So the chains can pool what they learn in warm-up, and it
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from torch.distributions import Distribution
@@ -24,6 +25,8 @@ from gpsysid.sampling.nuts import advance, alone
 from gpsysid.sampling.target import Target
 from gpsysid.sampling.trace import Trace
 from gpsysid.sampling.tuning import Stretch, Tuning
+
+S = TypeVar("S", bound=Stretch)
 
 #: Draws in one task after warm-up. A task's own cost is about that of two draws.
 _STRETCH = 125
@@ -74,52 +77,73 @@ class Outcome:
 def run(problems: Sequence[tuple[Objective, np.ndarray]], settings: Settings) -> list[Outcome]:
     """Sample each objective, which must not profile σ², from a point near its mode."""
     targets = [Target(objective, settings.noise_prior) for objective, _ in problems]
-    length = settings.chains * (settings.warmup + settings.draws)
-    check_values(length * sum(len(objective.names) + 3 for objective, _ in problems), "draws or chains")
-    seeds = np.random.SeedSequence(settings.seed).spawn(len(problems))
-    with Crew(settings.chains, settings.workers, length * len(problems), settings.progress) as crew:
+    with crew_for(settings, [(target, settings) for target in targets]) as crew:
         return [
-            _run(target, point, settings, np.random.default_rng(seed), crew)
-            for target, (_, point), seed in zip(targets, problems, seeds, strict=True)
+            outcome_of(target, point, settings, rng, crew)
+            for target, (_, point), rng in zip(targets, problems, generators(settings, len(problems)), strict=True)
         ]
 
 
-def _run(target: Target, point: np.ndarray, settings: Settings, rng: np.random.Generator, crew: Crew) -> Outcome:
-    kept = _chains(target, point, settings, rng, crew)
+def crew_for(settings: Settings, runs: Sequence[tuple[Target, Settings]]) -> Crew:
+    """For all the `runs` of one call, once it is clear that their draws fit in memory."""
+    lengths = [own.chains * (own.warmup + own.draws) for _, own in runs]
+    widths = [len(target.evidence.names) + 3 for target, _ in runs]
+    check_values(sum(map(math.prod, zip(lengths, widths, strict=True))), "draws or chains")
+    return Crew(settings.chains, settings.workers, sum(lengths), settings.progress)
 
-    def joined(field: str) -> np.ndarray:
-        return np.concatenate([[getattr(one, field) for one in stretches] for stretches in kept], axis=1)
 
-    objective, share = target.evidence, math.ceil(COEFFICIENT_DRAWS / settings.chains)
-    points = np.apply_along_axis(target.point, 2, joined("positions"))
-    members = [[(objective, point) for point in thin(chain, settings.chains)] for chain in points]
-    parts = crew.run(condition, [(own, share, _seed(rng)) for own in members])
+def generators(settings: Settings, count: int) -> list[np.random.Generator]:
+    """An independent one for each output."""
+    return list(map(np.random.default_rng, np.random.SeedSequence(settings.seed).spawn(count)))
+
+
+def outcome_of(target: Target, point: np.ndarray, settings: Settings, rng: np.random.Generator, crew: Crew) -> Outcome:
+    """The posterior of one target, by NUTS alone."""
+    kept = nuts_chains(target, point, settings, rng, crew)
+    points = [thin(np.apply_along_axis(target.point, 1, one), settings.chains) for one in joined(kept, "positions")]
+    each = math.ceil(math.ceil(COEFFICIENT_DRAWS / settings.chains) / len(points[0]))
+    parts = crew.run(condition, [([(target.evidence, one) for one in own], each, seed_from(rng)) for own in points])
     with alone():
-        belief, noise_variance = pool(parts, _seed(rng))
+        belief, noise_variance = pool(parts)
+    trace, medians = traced(target, kept, settings.warmup)
+    return Outcome(trace, belief, noise_variance, medians)
+
+
+def joined(kept: Sequence[Sequence[Stretch]], field: str) -> np.ndarray:
+    """One field of the stretches end to end, (chains, draws, ...)."""
+    return np.concatenate([[getattr(one, field) for one in stretches] for stretches in kept], axis=1)
+
+
+def traced(target: Target, kept: Sequence[Sequence[Stretch]], warmup: int) -> tuple[Trace, dict[str, float]]:
+    """The draws of the free hyperparameters, and the median of every hyperparameter."""
+    objective, points = target.evidence, np.apply_along_axis(target.point, 2, joined(kept, "positions"))
     rows = [objective.values(one) for one in points.reshape(-1, points.shape[-1])]
     names = [name for name in rows[0] if objective.free[objective.names.index(name)]]
     values = np.array([[row[name] for name in names] for row in rows]).reshape(*points.shape[:2], -1)
-    trace = Trace(tuple(names), values, joined("log_density"), joined("steps"), joined("diverging"), settings.warmup)
-    return Outcome(trace, belief, noise_variance, objective.values(np.median(points, axis=(0, 1))))
+    trace = Trace(tuple(names), values, *(joined(kept, one) for one in ("log_density", "steps", "diverging")), warmup)
+    return trace, objective.values(np.median(points, axis=(0, 1)))
 
 
-def _chains(
+def nuts_chains(
     target: Target, point: np.ndarray, settings: Settings, rng: np.random.Generator, crew: Crew
 ) -> list[list[Stretch]]:
     """The stretches after warm-up, each for every chain."""
-    with alone():
-        mode, root = target.laplace(point)
-        starts = [_scatter(target, mode, root, rng) for _ in range(settings.chains)]
+    starts, root = scattered(target, point, settings.chains, rng)
 
-    def onward(tuning: Tuning, count: int) -> list[Stretch]:
-        stretches = crew.run(advance, [(target, start, tuning, count, _seed(rng)) for start in starts], count)
+    def onward(tuning: Tuning, count: int, _: bool) -> list[Stretch]:
+        stretches = crew.run(advance, [(target, start, tuning, count, seed_from(rng)) for start in starts], count)
         starts[:] = [one.positions[-1] for one in stretches]
         return stretches
 
-    tuning, history, kept = Tuning(root, root), [], []
+    return tuned(onward, root, settings)
+
+
+def tuned(onward: Callable[[Tuning, int, bool], list[S]], root: np.ndarray, settings: Settings) -> list[list[S]]:
+    """The stretches after warm-up. `onward` advances every chain by so many draws, and is told if they are kept."""
+    tuning, history, kept = Tuning(root, root), list[Stretch](), []
     rounds = min(math.ceil(settings.warmup / 15), _ROUNDS)
     for k in range(rounds):
-        latest = onward(tuning, (settings.warmup + k) // rounds)
+        latest = onward(tuning, (settings.warmup + k) // rounds, False)
         with alone():
             tuning = tuning.paced(latest, settings.target_accept, gain=1 / max(k - 1, 1) ** 0.5)
             if k:  # the first round still shows where the chains began
@@ -128,10 +152,19 @@ def _chains(
             if 0 < k < rounds - 1:  # the last round tunes the step for the final metric
                 tuning = tuning.shaped(history)
     for done in range(0, settings.draws, _STRETCH):
-        kept.append(onward(tuning, min(_STRETCH, settings.draws - done)))
+        kept.append(onward(tuning, min(_STRETCH, settings.draws - done), True))
         # Any step leaves the posterior invariant, and this can change it only a few times.
         tuning = tuning.wary(kept[-1])
     return kept
+
+
+def scattered(
+    target: Target, point: np.ndarray, chains: int, rng: np.random.Generator
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """A start for each chain around the mode nearest to `point`, and a root of the Laplace covariance there."""
+    with alone():
+        mode, root = target.laplace(point)
+        return [_scatter(target, mode, root, rng) for _ in range(chains)], root
 
 
 def _scatter(target: Target, mode: np.ndarray, root: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -145,5 +178,5 @@ def _scatter(target: Target, mode: np.ndarray, root: np.ndarray, rng: np.random.
     return mode
 
 
-def _seed(rng: np.random.Generator) -> int:
+def seed_from(rng: np.random.Generator) -> int:
     return int(rng.integers(1 << 63))

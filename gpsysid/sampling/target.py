@@ -39,7 +39,10 @@ class Target:
     Attributes:
         evidence: The objective without its priors.
         sampled: The coordinate of each entry of a position.
+        walls: Whether the density ends at a boundary, so that meeting one is no divergence.
     """
+
+    walls = False
 
     def __init__(self, objective: Objective, noise_prior: Distribution | None = None) -> None:
         assert objective.criterion is None and not objective.profiled
@@ -53,7 +56,7 @@ class Target:
     def point(self, position: np.ndarray) -> np.ndarray:
         """The objective's point at a position."""
         point = self.evidence.origin.copy()
-        point[self.sampled] = position
+        point[self.sampled] = position[: len(self.sampled)]
         if self._noise:
             point[0] = NOISE.locate(self._noise.value(position[0]).real)
         return self.evidence.conform(point)
@@ -66,25 +69,32 @@ class Target:
         centre = (self.prior.mean + self.prior.relative * point[0])[self.sampled]
         return np.where(np.isfinite(position), position, centre)
 
-    def density(self, position: np.ndarray) -> Density | None:
-        """None where the posterior is zero, or float64 cannot hold it."""
+    def density(self, position: np.ndarray, *, slope: bool = True) -> Density | None:
+        """None where the posterior is zero, or float64 cannot hold it. Without `slope`, that is not to be used."""
         if not np.abs(position).max() < 700:
             return None
         point = self.point(position)
         log_prior, gradient = self.prior.log_density(point)
+        found = self.deviance(position, point, slope=slope) if math.isfinite(log_prior) else None
+        if found is None:
+            return None
+        value, slopes = found[0] - 2 * log_prior, found[1]
+        slopes[: len(self.sampled)] -= 2 * gradient @ self.evidence.directions
+        if self._noise:  # the Jacobian of log σ² over its position
+            stretch, by_stretch = _stretch(self._noise, position[0])
+            value -= 2 * (stretch - point[0])
+            slopes[0] = (slopes[0] + 2) * math.exp(min(stretch - point[0], 700)) - 2 * by_stretch
+        return Density(position, value, slopes) if math.isfinite(value + slopes.sum()) else None
+
+    def deviance(self, position: np.ndarray, point: np.ndarray, *, slope: bool) -> tuple[float, np.ndarray] | None:
+        """−2 log p(y | point), and its gradient along the objective's directions."""
         try:
-            evaluation = self.evidence.evaluate(point) if math.isfinite(log_prior) else None
+            evaluation = self.evidence.evaluate(point)
         except OptionError:  # far out, rounding can make a sound kernel indefinite, which must not end the run
             return None
         if evaluation is None:
             return None
-        value = evaluation.value - 2 * log_prior
-        slope = (evaluation.gradient - 2 * gradient) @ self.evidence.directions
-        if self._noise:  # the Jacobian of log σ² over its position
-            stretch, by_stretch = _stretch(self._noise, position[0])
-            value -= 2 * (stretch - point[0])
-            slope[0] = (slope[0] + 2) * math.exp(min(stretch - point[0], 700)) - 2 * by_stretch
-        return Density(position, value, slope) if math.isfinite(value + slope.sum()) else None
+        return evaluation.value, evaluation.slope if slope else np.zeros(len(position))
 
     def laplace(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mode nearest to `point`, and a root of the covariance that the curvature there gives."""

@@ -129,6 +129,7 @@ class Tuning:
         positions = np.concatenate([one.positions - one.positions.mean(0) for one in history])
         gradients = np.concatenate([one.gradients - one.gradients.mean(0) for one in history])
         z, slopes = np.linalg.solve(self.laplace, positions.T), (gradients @ self.laplace).T
+        z *= math.sqrt(len(gradients) / len(positions))  # a jump leaves a position and no gradient
         spread, stiffness = (part @ part.T + _LAPLACE_WEIGHT * np.eye(len(z)) for part in (z, slopes))
         half = np.linalg.cholesky(stiffness)
         values, vectors = np.linalg.eigh(half.T @ spread @ half)

@@ -1,0 +1,80 @@
+"""A stretch of one member's chain: NUTS and Metropolis jumps on its position, and Gibbs steps on all the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpsysid.sampling.members import Member, State
+from gpsysid.sampling.nuts import Kernel, Potential, seeded
+from gpsysid.sampling.tuning import Stretch, Tuning
+
+#: A trajectory takes at most 2 to this power steps. Longer ones gain less than as many Gibbs steps would.
+_DEPTH = 5
+
+
+class Schedule(NamedTuple):
+    """Draws from one NUTS trajectory to the next, with jumps between them; and from one Gibbs step to the next."""
+
+    trajectory: int
+    gibbs: int
+
+
+@dataclass(frozen=True, eq=False)
+class Sweeps(Stretch):
+    """`gradients` is of the draws that NUTS made alone.
+
+    Attributes:
+        noise: `Member.noise_values` at each draw, (draws, values).
+        tables: `Drawn.table` at each Gibbs step, (steps, m, 1 + each).
+    """
+
+    end: State
+    noise: np.ndarray
+    tables: np.ndarray
+
+
+def sweep(
+    member: Member,
+    start: State,
+    tuning: Tuning,
+    schedule: Schedule,
+    count: int,
+    each: int,
+    seed: int,
+    tick: Callable[[], Any] | None = None,
+) -> Sweeps:
+    """`count` draws on from `start`, with `each` draws of the coefficients kept at every Gibbs step."""
+    rows, gradients, tables, rng, proposal = [], [], [], np.random.default_rng(seed), tuning.proposal
+    with seeded(rng):
+        member, position, value = member.at(start), start.position, 0.0
+        kernel = Kernel(Potential(member, position, tuning.root), tuning.step_size, _DEPTH)
+        for k in range(count):
+            kernel.steps, kernel.diverged = 0, False
+            if proposal is None or k % schedule.trajectory == 0:
+                kernel.place(member, position)
+                kernel.sample(kernel.initial_params)
+                position, potential, gradient = kernel.state()
+                value = 2 * potential
+                gradients.append(gradient)
+            elif there := member.density(proposal.draw(rng), slope=False):
+                odds = (value - there.value) / 2 + proposal.log_density(position) - proposal.log_density(there.position)
+                if -rng.exponential() < odds:
+                    position, value = there.position, there.value
+            if k % schedule.gibbs == 0 and (each or not member.plain):
+                drawn = member.draw(position, max(each, 1), rng)
+                tables += [drawn.table] * bool(each)
+                if not member.plain:
+                    member, position, value = member.updated(position, drawn, rng)
+            rows.append((position, -value / 2, kernel.steps, kernel.diverged, [*member.noise_values().values()]))
+            if tick is not None:
+                tick()
+    positions, log_density, steps, diverging, noise = map(np.array, zip(*rows, strict=True))
+    slopes = np.linalg.solve(tuning.root.T, np.transpose(gradients)).T
+    end = State(position, member.noise, member.delay)
+    return Sweeps(
+        positions, slopes, log_density, steps, diverging, kernel._mean_accept_prob, end, noise, np.array(tables)
+    )
