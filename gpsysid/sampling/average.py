@@ -25,11 +25,11 @@ from gpsysid.sampling.members import LONG, Member, State
 from gpsysid.sampling.nuts import alone
 from gpsysid.sampling.poles import PoleMember
 from gpsysid.sampling.sampler import Settings, joined, scattered, seed_from, traced, tuned
-from gpsysid.sampling.trace import Trace
+from gpsysid.sampling.trace import Trace, by_chain
 from gpsysid.sampling.tuning import Tuning
 
-#: For most members; and for a best kernel that is not the heaviest, whose noise model and coefficients count little.
-_USUAL, _LIGHT = Schedule(4, 2), Schedule(6, 10)
+#: For the heaviest member; for the best kernel if it is another, whose noise counts little; and for the rest.
+_HEAVIEST, _BEST, _REST = Schedule(2), Schedule(12), Schedule(2, 4)
 
 #: A member with less weight than this runs one chain.
 _SEVERAL = 0.15
@@ -70,7 +70,7 @@ def plan(selection: Selection, settings: Settings) -> list[Run]:
             chains = settings.chains if weight >= _SEVERAL else 1
             draws = math.ceil(weight * settings.draws * settings.chains / chains / 2)
             own = replace(settings, chains=chains, draws=draws, warmup=min(settings.warmup, max(draws // 3, 6)))
-        runs.append(Run(member, own, _LIGHT if k and component is best else _USUAL, share))
+        runs.append(Run(member, own, _HEAVIEST if not k else _BEST if component is best else _REST, share))
     return runs
 
 
@@ -113,15 +113,15 @@ def sampled(
 def _chains(run: Run, chains: int, rng: np.random.Generator, crew: Crew) -> list[list[Sweeps]]:
     member, own = run.member, run.settings
     positions, root = scattered(member, member.start, own.chains, rng)
-    states = [State(one, member.noise, member.delay) for one in positions]
+    states, warm = [State(one, member.noise, member.delay) for one in positions], list[Sweeps]()
     each = math.ceil(run.share * chains / own.chains / math.ceil(own.draws / run.schedule.gibbs))
 
     def onward(tuning: Tuning, count: int, kept: bool) -> list[Sweeps]:
-        # Warm-up learns the metric and the step from the trajectories, so it makes more of them.
-        schedule = run.schedule if kept else run.schedule._replace(trajectory=2)
+        schedule = run.schedule.after(warm[-2 * own.chains :]) if kept else run.schedule
         tasks = [(member, state, tuning, schedule, count, each * kept, seed_from(rng)) for state in states]
         stretches = crew.run(sweep, tasks, count)
         states[:] = [one.end for one in stretches]
+        warm.extend(() if kept else stretches)
         return stretches
 
     return tuned(onward, root, own)
@@ -158,13 +158,6 @@ def _interleaved(equation: Equation, shares: list[int], chains: int, rng: np.ran
     times = np.concatenate([np.sort(rng.random((share, chains)), axis=0) for share in shares])
     order = times.argsort(axis=0) * chains + np.arange(chains)
     return replace(equation, belief=replace(equation.belief, draws=draws[order.ravel()]))
-
-
-def by_chain(draws: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Evenly spaced ones of `draws`, which take the chains in turn, as (chains, draws, ...)."""
-    chains, count = shape
-    whole = draws[: len(draws) // chains * chains].reshape(-1, chains, *draws.shape[1:])
-    return np.swapaxes(whole[np.arange(count) * len(whole) // count], 0, 1)
 
 
 def _of_responses(equation: Equation, selection: Selection, shape: tuple[int, ...]) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,10 +17,18 @@ _DEPTH = 5
 
 
 class Schedule(NamedTuple):
-    """Draws from one NUTS trajectory to the next, with jumps between them; and from one Gibbs step to the next."""
+    """Draws from one step on the noise and the coefficients to the next; and from one NUTS trajectory to the next.
 
-    trajectory: int
+    The draws between trajectories are jumps, which cost a tenth as much.
+    """
+
     gibbs: int
+    trajectory: int = 2
+
+    def after(self, warm: Sequence[Sweeps]) -> Schedule:
+        """With fewer trajectories, the more of its jumps warm-up took."""
+        jumped = np.mean([one.jumped for one in warm]) if warm else 0.0
+        return self._replace(trajectory=max(self.trajectory, int(np.interp(jumped, [0.15, 0.55], [2, 8]))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +38,13 @@ class Sweeps(Stretch):
     Attributes:
         noise: `Member.noise_values` at each draw, (draws, values).
         tables: `Drawn.table` at each Gibbs step, (steps, m, 1 + each).
+        jumped: The share of the jumps that were taken.
     """
 
     end: State
     noise: np.ndarray
     tables: np.ndarray
+    jumped: float
 
 
 def sweep(
@@ -50,7 +60,7 @@ def sweep(
     """`count` draws on from `start`, with `each` draws of the coefficients kept at every Gibbs step."""
     rows, gradients, tables, rng, proposal = [], [], [], np.random.default_rng(seed), tuning.proposal
     with seeded(rng):
-        member, position, value = member.at(start), start.position, 0.0
+        member, position, value, jumps = member.at(start), start.position, 0.0, 0
         kernel = Kernel(Potential(member, position, tuning.root), tuning.step_size, _DEPTH)
         for k in range(count):
             kernel.steps, kernel.diverged = 0, False
@@ -63,18 +73,19 @@ def sweep(
             elif there := member.density(proposal.draw(rng), slope=False):
                 odds = (value - there.value) / 2 + proposal.log_density(position) - proposal.log_density(there.position)
                 if -rng.exponential() < odds:
-                    position, value = there.position, there.value
-            if k % schedule.gibbs == 0 and (each or not member.plain):
+                    position, value, jumps = there.position, there.value, jumps + 1
+            if k % schedule.gibbs == 0 and (each or member.filter_step or member.heavy):
                 drawn = member.draw(position, max(each, 1), rng)
                 tables += [drawn.table] * bool(each)
-                if not member.plain:
-                    member, position, value = member.updated(position, drawn, rng)
+                member, position, value = member.noise_step(position, value, drawn, rng)
+            if k % 2 == 0:
+                member, value = member.delay_step(position, value, rng)
             rows.append((position, -value / 2, kernel.steps, kernel.diverged, [*member.noise_values().values()]))
             if tick is not None:
                 tick()
     positions, log_density, steps, diverging, noise = map(np.array, zip(*rows, strict=True))
     slopes = np.linalg.solve(tuning.root.T, np.transpose(gradients)).T
-    end = State(position, member.noise, member.delay)
+    end, jumped = State(position, member.noise, member.delay), jumps / max(count - len(gradients), 1)
     return Sweeps(
-        positions, slopes, log_density, steps, diverging, kernel._mean_accept_prob, end, noise, np.array(tables)
+        positions, slopes, log_density, steps, diverging, kernel._mean_accept_prob, end, noise, np.array(tables), jumped
     )

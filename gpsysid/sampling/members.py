@@ -18,6 +18,7 @@ from gpsysid.fitting.average import compressed
 from gpsysid.inference import delays
 from gpsysid.inference.laplace import MEMBER
 from gpsysid.model.objective import Objective
+from gpsysid.model.prior import COARSE
 from gpsysid.numerics.solution import Singular
 from gpsysid.numerics.whitening import Whitener
 from gpsysid.sampling.noise import FilterStep, NoiseState, tails_step
@@ -69,6 +70,8 @@ class Member(Target):
         filter_step: None where the noise filter is not sampled.
         heavy: Whether Student-t weights and degrees of freedom are sampled.
     """
+
+    accuracy = COARSE
 
     def __init__(self, component: Component, noise_prior: Distribution | None, freedom: float) -> None:
         super().__init__(objective_for(component), noise_prior)
@@ -124,7 +127,7 @@ class Member(Target):
     def draw(self, position: np.ndarray, count: int, rng: np.random.Generator) -> Drawn:
         """`count` draws of θ, at least one."""
         point = self.point(position)
-        evaluation = self.evidence.evaluate(point, MEMBER) or self.evidence.evaluate(point)
+        evaluation = self.evidence.evaluate(point, MEMBER) or self.evidence.evaluate(point, self.accuracy)
         assert evaluation is not None  # a chain has been there
         solution, deviation = evaluation.solution, math.sqrt(evaluation.noise_variance)
         normals = rng.normal(0, deviation, (len(solution.lower), 1 + count))
@@ -139,21 +142,25 @@ class Member(Target):
                 scaled.append(beta[one.flat :])
         return Drawn(table, residuals, np.concatenate(scaled))
 
-    def updated(self, position: np.ndarray, drawn: Drawn, rng: np.random.Generator) -> tuple[Self, np.ndarray, float]:
-        """After a Gibbs step on the noise model and one on the delay: the member, the position and its density."""
-        member, moved = self, position
-        if self.filter_step or self.heavy:
-            member, moved = self._noise_step(position, drawn, rng)
-        if (here := member.density(moved, slope=False)) is None:  # float64 cannot hold the new noise model
-            member, here = self, self.density(position, slope=False)
-        assert here is not None
-        if (delay := int(rng.choice(len(self._chances), p=self._chances))) != self.delay:
-            rival = member._delayed(delay)
+    def noise_step(
+        self, position: np.ndarray, value: float, drawn: Drawn, rng: np.random.Generator
+    ) -> tuple[Self, np.ndarray, float]:
+        """The member under a new noise model, the position, whose σ² may move with that, and its density's `value`."""
+        if not (self.filter_step or self.heavy):
+            return self, position, value
+        member, moved = self._noise_step(position, drawn, rng)
+        here = None if member is self else member.density(moved, slope=False)
+        return (self, position, value) if here is None else (member, moved, here.value)
+
+    def delay_step(self, position: np.ndarray, value: float, rng: np.random.Generator) -> tuple[Self, float]:
+        """The member after a Metropolis–Hastings step on its delays, and the `value` of its density at `position`."""
+        if len(self._rivals) > 1 and (delay := int(rng.choice(len(self._chances), p=self._chances))) != self.delay:
+            rival = self._delayed(delay)
             before, after = (math.log(self._rivals[k][1] / self._chances[k]) for k in (self.delay, delay))
-            there = rival.density(here.position, slope=False)
-            if there is not None and -rng.exponential() < (here.value - there.value) / 2 + after - before:
-                member, here = rival, there
-        return member, here.position, here.value
+            there = rival.density(position, slope=False)
+            if there is not None and -rng.exponential() < (value - there.value) / 2 + after - before:
+                return rival, there.value
+        return self, value
 
     def _noise_step(self, position: np.ndarray, drawn: Drawn, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
         point, noise, whiteners, moved = self.point(position), self.noise, self._whiteners, position

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,9 @@ from gpsysid.sampling.trace import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gpsysid.data import Data
+    from gpsysid.sampling.prior_draws import Prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +62,35 @@ class Chains:
 class SampledPosterior(Chains, Posterior):
     """A `Posterior` whose bands are quantiles of the mixture over draws of the hyperparameters.
 
-    `hyperparameters` are posterior medians. `log_evidence` and `degrees_of_freedom` are those of `empirical`.
+    `hyperparameters` are the best kernel's posterior medians.
     """
+
+    # What `to_arviz` needs beside the draws. `sample` sets them, and neither is saved.
+    _data: Sequence[Data] | None = None
+    _priors: Sequence[Prior] = ()
 
     def __init__(self, estimate: Estimate, sampling: Sampling) -> None:
         super().__init__(estimate)
         self.sampling, self.trace = sampling, sampling.trace
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_priors": ()}  # a user's kernel may hold closures, which cannot be pickled
+
     @cached_property
     def empirical(self) -> Posterior:
-        """The same model at the empirical-Bayes hyperparameters alone."""
+        """The best kernel alone, at its empirical-Bayes hyperparameters."""
         return Posterior(self.sampling.empirical)
+
+    def to_arviz(self, data: Data | Sequence[Data] | None = None, *, samples: int | None = None) -> Any:
+        """The draws for ArviZ, with the impulse response, the gain, predictive draws and a pointwise log likelihood.
+
+        Args:
+            data: The training data, which a loaded model needs for the groups that are over time.
+            samples: How many of its first samples those groups cover. By default 10,000, shared among the outputs.
+        """
+        from gpsysid.sampling.inference_data import export
+
+        return export(self._ensemble, self.trace, self._data if data is None else data, self._priors, samples)
 
     def plot_bands(
         self, ax: Any = None, *, response: str = "impulse", length: int | None = None, level: float = 0.95

@@ -26,6 +26,7 @@ from gpsysid.sampling import average
 from gpsysid.sampling.members import objective_for
 from gpsysid.sampling.nuts import alone
 from gpsysid.sampling.posterior import SampledPosterior, Sampling
+from gpsysid.sampling.prior_draws import Prior
 from gpsysid.sampling.sampler import Settings, crew_for, generators, outcome_of
 from gpsysid.sampling.target import Target
 from gpsysid.sampling.trace import Trace
@@ -93,7 +94,17 @@ def sample(
         empirical, estimate = assemble(signals, apart, plug_ins), assemble(signals, selections, equations)
     estimate = replace(estimate, findings=(*estimate.findings, *findings))
     announce(estimate.findings)
-    return SampledPosterior(estimate, Sampling(Trace.join(traces, signals.outputs), empirical))
+    posterior = SampledPosterior(estimate, Sampling(Trace.join(traces, signals.outputs), empirical))
+    posterior._data = signals.records
+    posterior._priors = [_prior(one, settings) for one in selections]
+    return posterior
+
+
+def _prior(selection: Selection, settings: Settings) -> Prior:
+    """That of the best kernel, on a regression that holds none of its rows."""
+    best = selection.best
+    bare = replace(best.regression, built={}) if isinstance(best.regression, Design) else best.regression
+    return Prior(Target(objective_of(selection), settings.noise_prior), bare, best.evaluation.point)
 
 
 def _plan(selection: Selection, settings: Settings) -> Target | list[average.Run]:

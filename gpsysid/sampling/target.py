@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 from gpsysid.errors import OptionError
 from gpsysid.model.bounds import Coordinate
 from gpsysid.model.objective import NOISE, Objective
+from gpsysid.model.prior import SEARCH
 from gpsysid.numerics.descent import descend
 from gpsysid.sampling.priors import Hyperprior
 
@@ -42,7 +43,7 @@ class Target:
         walls: Whether the density ends at a boundary, so that meeting one is no divergence.
     """
 
-    walls = False
+    walls, accuracy = False, SEARCH
 
     def __init__(self, objective: Objective, noise_prior: Distribution | None = None) -> None:
         assert objective.criterion is None and not objective.profiled
@@ -89,7 +90,7 @@ class Target:
     def deviance(self, position: np.ndarray, point: np.ndarray, *, slope: bool) -> tuple[float, np.ndarray] | None:
         """−2 log p(y | point), and its gradient along the objective's directions."""
         try:
-            evaluation = self.evidence.evaluate(point)
+            evaluation = self.evidence.evaluate(point, self.accuracy)
         except OptionError:  # far out, rounding can make a sound kernel indefinite, which must not end the run
             return None
         if evaluation is None:

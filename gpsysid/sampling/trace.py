@@ -116,15 +116,42 @@ class Trace:
             )
         return line, (Finding("SamplerWarning", " ".join(problems)),) if problems else ()
 
-    def to_arviz(self) -> Any:
-        """An `InferenceData` under ArviZ 0.x, and a `DataTree` from 1.0 on."""
-        try:
-            import arviz
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError('to_arviz needs ArviZ: pip install "gpsysid[arviz]".') from error
+    def thinned(self, draws: int) -> Trace:
+        """With so many evenly spaced draws of each chain."""
+        kept = np.arange(draws) * self.diverging.shape[1] // draws
+        arrays = (self.values, self.log_density, self.steps, self.diverging)
+        return Trace(self.names, *(one[:, kept] for one in arrays), self.warmup)  # type: ignore[arg-type, call-arg]
 
+    def groups(self) -> dict[str, dict[str, np.ndarray]]:
+        """The draws and the sampler's statistics, under ArviZ's names."""
         statistics = {"lp": self.log_density.copy(), "n_steps": self.steps.copy(), "diverging": self.diverging.copy()}
-        # xarray and netCDF read "/" as a path, so the division slash, which looks the same, stands in for it.
-        draws = {name.replace("/", "\N{DIVISION SLASH}"): values for name, values in self.by_name().items()}
-        groups: dict[str, Any] = {"posterior": draws, "sample_stats": statistics}
-        return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+        draws = {arviz_name(name): values for name, values in self.by_name().items()}
+        return {"posterior": draws, "sample_stats": statistics}
+
+    def to_arviz(self) -> Any:
+        """`groups`, for ArviZ."""
+        return from_groups(self.groups(), {}, {})
+
+
+def by_chain(draws: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Evenly spaced ones of `draws`, which take the chains in turn, as (chains, draws, ...)."""
+    chains, count = shape
+    whole = draws[: len(draws) // chains * chains].reshape(-1, chains, *draws.shape[1:])
+    return np.swapaxes(whole[np.arange(count) * len(whole) // count], 0, 1)
+
+
+def arviz_name(name: str) -> str:
+    """xarray and netCDF read "/" as a path, so the division slash, which looks the same, stands in for it."""
+    return name.replace("/", "\N{DIVISION SLASH}")
+
+
+def from_groups(groups: dict[str, Any], coords: dict[str, Any], dims: dict[str, Any]) -> Any:
+    """An `InferenceData` under ArviZ 0.x, and a `DataTree` from 1.0 on."""
+    try:
+        import arviz
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError('to_arviz needs ArviZ: pip install "gpsysid[arviz]".') from error
+
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(**groups, coords=coords, dims=dims)
+    return arviz.from_dict(groups, coords=coords, dims=dims)

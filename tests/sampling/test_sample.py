@@ -230,8 +230,9 @@ def test_the_summary_says_what_empirical_bayes_settled(short):
     y = Y + 8.0 * (np.arange(120) % 40 == 17)
     posterior = sample(gs.Data(U, y), **SHORT, model="fir", lags=15, noise="student")
     line = posterior.estimate.equations[0].choices["held fixed"]
-    assert "empirical Bayes before sampling: kernel, delay, initial" in line
-    assert "Student-t weights" in line
+    assert "empirical Bayes before sampling: initial, the members' weights" in line
+    assert "Student-t" not in line
+    assert "noise_freedom" in posterior.diagnostics.index
     assert "empirical Bayes" in posterior.summary()
     assert all(word in short.summary() for word in ("R-hat", "bulk ESS", "tail ESS", "divergences"))
     assert "empirical Bayes" not in short.summary()
