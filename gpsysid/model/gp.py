@@ -17,13 +17,18 @@ from linear_operator.operators import DenseLinearOperator, RootLinearOperator
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gpsysid.arguments import channel
+from gpsysid.data import Data
 from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief, Equation, Estimate
 from gpsysid.kernels import TCKernel
+from gpsysid.model import resumed
 from gpsysid.model.belief import with_constant
 from gpsysid.model.likelihood import ConvolutionLikelihood, Normal
+from gpsysid.model.signals import Signals
 from gpsysid.model.tunable import short_name
 from gpsysid.numerics.solution import Solution
+from gpsysid.posterior.history import check_data
 from gpsysid.posterior.posterior import Posterior
 
 
@@ -59,6 +64,40 @@ class ImpulseResponseGP(GP):
             "mean_module", ZeroMean() if mean_module is None else mean_module, torch.nn.Module
         )
         self.double()
+
+    @classmethod
+    def from_posterior(
+        cls,
+        posterior: Posterior,
+        data: Data | Sequence[Data],
+        *,
+        kernel: Any = None,
+        output: str | int | None = None,
+        **options: Any,
+    ) -> ImpulseResponseGP:
+        """The best kernel of a fit, at its tuned values, with its `likelihood` on `data`, in training mode.
+
+        That likelihood has white noise, so it gets the signals through the fit's noise filter.
+
+        Args:
+            kernel: The one that the fit was given, if it was a module and not a name.
+            output: The name or position of the output, if there are several.
+            **options: Those of `ConvolutionLikelihood`, in place of the fit's.
+        """
+        if not isinstance(posterior, Posterior):
+            raise OptionError(
+                f"The first argument must be what fit or sample returned; got {type(posterior).__name__}."
+            )
+        signals, index = Signals(data), channel(output, posterior.outputs, "output")
+        check_data(posterior.estimate, signals.records[0], "data")
+        equation = posterior.estimate.equations[index]
+        settings = resumed.settings(equation, signals.lengths) | options
+        records = [resumed.whitened(one, equation, settings["initial"]) for one in signals.records]
+        likelihood = ConvolutionLikelihood(records, output=index, **settings)
+        likelihood.noise = equation.hyperparameters["noise_variance"]
+        models = [cls(likelihood, one) for one in resumed.kernels(equation, signals.inputs, kernel)]
+        with torch.no_grad():
+            return max(models, key=lambda one: float(likelihood.log_evidence(one(one.lags).covariance_matrix)))
 
     def _checked(self, name: str, given: Any, kind: type) -> Any:
         several = isinstance(given, list | tuple)
@@ -161,11 +200,11 @@ class ImpulseResponseGP(GP):
         return found
 
 
-def _default_kernel(likelihood: ConvolutionLikelihood, channel: int) -> ScaleKernel:
+def _default_kernel(likelihood: ConvolutionLikelihood, index: int) -> ScaleKernel:
     regression = likelihood.compressed.regression
     memory = max(regression.terms[0].count / 10, 1.0)
     logarithmic = Positive(transform=torch.exp, inv_transform=torch.log)
     kernel = ScaleKernel(TCKernel(math.exp(-1 / memory)), outputscale_constraint=logarithmic).double()
-    output, level = regression.signals.level("output", regression.output), regression.signals.level("input", channel)
+    output, level = regression.signals.level("output", regression.output), regression.signals.level("input", index)
     kernel.outputscale = torch.tensor((output or 1.0) / (level or 1.0) / memory, dtype=torch.float64)
     return kernel

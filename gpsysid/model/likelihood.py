@@ -68,13 +68,13 @@ class Compressed:
         """The posterior of θ − `mean`, under the prior covariance K = σ² `ratio`."""
         factors = [DenseFactor.from_covariance(0, ratio)]
         try:
-            solution = Solution(_less(self.statistics.to(ratio.device), mean), factors)
+            solution = Solution(less(self.statistics.to(ratio.device), mean), factors)
             power = float(solution.lower.diagonal().max()) ** 2
             if max(power, self.statistics.energy / max(solution.residual, 1e-300)) < _STRAIN:
                 return solution
         except Singular:
             pass
-        return Solution(_less(self._precise.to(ratio.device), mean), factors)
+        return Solution(less(self._precise.to(ratio.device), mean), factors)
 
 
 class ConvolutionLikelihood(GaussianLikelihood):
@@ -267,7 +267,7 @@ class _Deviance(torch.autograd.Function):
         return weight * solution.deviance_gradient(0, noise), by_mean, weight * by_noise, None
 
 
-def _less(statistics: Statistics, mean: Tensor) -> Statistics:
+def less(statistics: Statistics, mean: Tensor) -> Statistics:
     """The statistics of y − Φ `mean`."""
     if not mean.any():
         return statistics

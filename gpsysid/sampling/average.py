@@ -34,6 +34,9 @@ _HEAVIEST, _BEST, _REST = Schedule(2), Schedule(12), Schedule(2, 4)
 #: A member with less weight than this runs one chain.
 _SEVERAL = 0.15
 
+#: Draws of the coefficients behind a member's covariance, at least. What is known may yet give it more weight.
+_FEWEST = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -97,13 +100,15 @@ def sampled(
     with alone():
         single = not selection.best.structure.options.average
         equation = selection.mixed(members, beliefs, exact, alone=single)
-    equation = _interleaved(equation, [run.share for run in runs if run.share], chains, rng)
+    # A condition from `known` replaces the members' draws by its own.
+    direct = not any(selection.best.structure.options.known[selection.best.regression.output])
+    equation = _interleaved(equation, [run.share for run in runs], chains, rng) if direct else equation
     rows = dict(zip(runs[0].member.noise_values(), np.moveaxis(noise, 2, 0), strict=True))
     colour = runs[0].member.design.noise.colour
     if runs[0].member.filter_step and np.array_equal(equation.noise_filter, colour.polynomial):
         reflections = np.median(noise[..., : colour.order], axis=(0, 1))
         equation = replace(equation, noise_filter=Autoregression(reflections).polynomial)
-    if len(members) > 1:
+    if len(members) > 1 and direct:
         rows |= _of_responses(equation, selection, trace.diverging.shape)
     values = np.dstack([trace.values, *rows.values()])
     trace = replace(trace, names=(*trace.names, *rows), values=values, diverging=trace.diverging | diverging)
@@ -114,7 +119,7 @@ def _chains(run: Run, chains: int, rng: np.random.Generator, crew: Crew) -> list
     member, own = run.member, run.settings
     positions, root = scattered(member, member.start, own.chains, rng)
     states, warm = [State(one, member.noise, member.delay) for one in positions], list[Sweeps]()
-    each = math.ceil(run.share * chains / own.chains / math.ceil(own.draws / run.schedule.gibbs))
+    each = math.ceil(max(run.share * chains, _FEWEST) / own.chains / math.ceil(own.draws / run.schedule.gibbs))
 
     def onward(tuning: Tuning, count: int, kept: bool) -> list[Sweeps]:
         schedule = run.schedule.after(warm[-2 * own.chains :]) if kept else run.schedule
@@ -124,17 +129,18 @@ def _chains(run: Run, chains: int, rng: np.random.Generator, crew: Crew) -> list
         warm.extend(() if kept else stretches)
         return stretches
 
-    return tuned(onward, root, own)
+    return tuned(onward, root, own, learning=True)
 
 
 def _believed(run: Run, kept: list[list[Sweeps]], chains: int) -> tuple[Component, Belief]:
     """The member's belief, with its share of draws, which take its chains in turn."""
     tables = joined(kept, "tables")
     draws = np.moveaxis(tables[..., 1:], 3, 2).reshape(len(tables), -1, tables.shape[2])
-    draws = draws[:, np.linspace(0, draws.shape[1] - 1, run.share * chains // len(tables)).round().astype(int)]
-    component, belief = run.member.believed(
-        tables[..., 0].mean(axis=(0, 1)), np.hstack(draws).reshape(-1, draws.shape[2])
-    )
+    in_turn = np.swapaxes(draws, 0, 1).reshape(-1, draws.shape[2])
+    component, belief = run.member.believed(tables[..., 0].mean(axis=(0, 1)), in_turn)
+    assert belief.draws is not None
+    chosen = np.swapaxes(by_chain(belief.draws, (len(tables), run.share * chains // len(tables))), 0, 1)
+    belief = replace(belief, draws=chosen.reshape(-1, len(belief.mean)))
     variances = [math.exp(run.member.point(one)[0]) for chain in joined(kept, "positions") for one in chain[::4]]
     return _with_variance(component, float(np.mean(variances))), belief
 
@@ -153,8 +159,7 @@ def _scaled(belief: Belief, factor: float) -> Belief:
 def _interleaved(equation: Equation, shares: list[int], chains: int, rng: np.random.Generator) -> Equation:
     """With the members' draws at random places in each chain, and each member's still in their order."""
     draws = equation.belief.draws
-    if draws is None or len(draws) != chains * sum(shares):
-        return equation
+    assert draws is not None
     times = np.concatenate([np.sort(rng.random((share, chains)), axis=0) for share in shares])
     order = times.argsort(axis=0) * chains + np.arange(chains)
     return replace(equation, belief=replace(equation.belief, draws=draws[order.ravel()]))

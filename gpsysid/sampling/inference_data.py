@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from gpsysid.arguments import whole_number
 from gpsysid.data import Data
 from gpsysid.errors import DataError
-from gpsysid.estimate import Equation, Estimate
+from gpsysid.estimate import Belief, Equation, Estimate
 from gpsysid.limits import check_values
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.autoregression import WHITE, Autoregression
@@ -26,7 +26,7 @@ from gpsysid.sampling.predictive import Draw, Replica, as_equation, on_lags
 from gpsysid.sampling.prior_draws import Prior
 from gpsysid.sampling.trace import Trace, arviz_name, by_chain, from_groups
 
-#: Numbers in the largest group. A longer record first costs draws, down to `_FEWEST` in all, and then its later samples.
+#: Numbers in the largest group. A long record first costs draws, down to `_FEWEST`, and then its later samples.
 VALUES, _FEWEST = 10_000_000, 1000
 
 #: Draws from the prior.
@@ -46,7 +46,7 @@ def export(
     shape = trace.diverging.shape
     check_values(math.prod(shape) * width, "samples")
 
-    thetas = [by_chain(one.belief.draws, shape).reshape(math.prod(shape), -1) for one in estimate.equations]  # type: ignore[arg-type]
+    thetas = [_coefficients(one.belief, shape, rng) for one in estimate.equations]
     groups = trace.groups()
     groups["posterior"] |= _responses(ensemble, estimate, thetas, shape)
     channels = ["output", "input"] * (outputs * len(estimate.inputs) > 1)
@@ -63,7 +63,7 @@ def export(
     with calm_threads(repeatable=True), np.errstate(all="ignore"):  # a prior's draw may be unstable
         for k, (equation, theta) in enumerate(zip(estimate.equations, thetas, strict=True)):
             name, prefix = arviz_name(estimate.outputs[k]), f"{estimate.outputs[k]}." * (outputs > 1)
-            replicas = [Replica(signals, one, k, equation, _offset(equation)) for one in range(len(signals.records))]
+            replicas = [Replica(signals, one, k, equation) for one in range(len(signals.records))]
             dims[name] = ["time" if outputs == 1 and name != "time" else f"{name}_time"]
             times = np.concatenate([start + one.times for start, one in zip(starts, replicas, strict=False)])
             coords[dims[name][0]] = times * estimate.dt
@@ -82,13 +82,21 @@ def export(
                     add("prior", arviz_name(prefix + key), values)
                 table = np.full((_PRIOR, starts[-1]), np.nan)
                 for record, start in enumerate(starts[:-1]):
-                    replica = Replica(signals, record, k, before[-1], _offset(equation))
+                    replica = Replica(signals, record, k, before[-1])
                     for row, pair in enumerate(zip(drawn[-1], variances, strict=True)):
                         table[row, start + replica.times] = replica.replicated(Draw(*pair, WHITE), rng)
                 add("prior_predictive", name, table[None, :, times])
         if priors:
             groups["prior"] |= _responses(ensemble, replace(estimate, equations=tuple(before)), drawn, (1, _PRIOR))
     return from_groups(groups, coords, dims)
+
+
+def _coefficients(belief: Belief, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """A draw for each of the chains' draws, chain by chain. What is known may have left a Gaussian in their place."""
+    count = math.prod(shape)
+    if belief.draws is None:
+        return belief.mean + rng.standard_normal((count, belief.root.shape[1])) @ belief.root.T
+    return by_chain(belief.draws, shape).reshape(count, -1)
 
 
 def _opening(estimate: Estimate, data: Data | Sequence[Data], most: int) -> Signals:
@@ -104,10 +112,6 @@ def _opening(estimate: Estimate, data: Data | Sequence[Data], most: int) -> Sign
         if (room := most - sum(map(len, kept))) > 1 or not kept:
             kept.append(record[: max(room, 2)])
     return Signals(kept)
-
-
-def _offset(equation: Equation) -> bool | Literal["linear"]:
-    return "linear" if equation.choices.get("offset") == "linear" else bool(equation.belief.root[-1].any())
 
 
 def _responses(

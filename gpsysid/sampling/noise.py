@@ -25,6 +25,9 @@ FREEDOM_PRIOR = (math.log(6.0), 1.0)
 #: Metropolis steps on (log σ², log ν) in one update. So many leave it nearly independent of the last.
 _STEPS = 16
 
+#: Proposals of D that may turn out unstable before a step is given up.
+_TRIES = 20
+
 
 class NoiseState(NamedTuple):
     """D and the drift; and for Student-t noise ν, and each record's w on its rows."""
@@ -53,16 +56,21 @@ def reflections_of(polynomial: np.ndarray) -> np.ndarray | None:
 class FilterStep:
     """A Metropolis–Hastings step on D, proposed from the regression of the residuals on their own past.
 
-    That regression is the exact conditional but for the first rows after a gap, so nearly every proposal is taken.
+    Under Gaussian noise without drift, the exponent of the likelihood is exactly quadratic in D: by the
+    Gohberg–Semencul formula it is the sum of squares from a past of zeros, less a term in each run's first p rows.
     """
 
     def __init__(self, design: Design) -> None:
-        self._design, self._places = design, []
+        self._design, self._places, self._heads = design, [], []
+        lags, exact = np.arange(design.noise.colour.order + 1), not design.noise.drift and design.weights is None
         for gaps in design.steps:
             index = np.arange(len(gaps) + 1)
-            places = index[:, None] - np.arange(design.noise.colour.order + 1)
-            since = np.maximum.accumulate(index * np.append(True, gaps > 1))
-            self._places.append(np.where(places[:, -1:] >= since[:, None], places, -1))
+            start = np.maximum.accumulate(index * np.append(True, gaps > 1))[:, None]
+            places, since = index[:, None] - lags, index[:, None] - start
+            self._places.append(np.where((places if exact else places[:, -1:]) >= start, places, -1))
+            heads = np.where(lags > since, start + lags - 1 - since, -1)[exact & (since[:, 0] < lags[-1])]
+            within = start[heads.clip(0, index[-1]), 0] == start[exact & (since[:, 0] < lags[-1])]
+            self._heads.append(np.where(within & (heads <= index[-1]), heads, -1))
         self._drift = NoiseState(Noise(1.0, drift=design.noise.drift)).whiteners(design)
 
     def __call__(
@@ -78,14 +86,19 @@ class FilterStep:
             plain = state._replace(noise=Noise(1.0, drift=state.noise.drift)).whiteners(self._design)
         each = zip(plain, residuals, self._places, strict=True)
         table = np.concatenate([whiten(np.append(values, 0.0)[places]) for whiten, values, places in each])
-        gram = table.T @ table / variance
+        heads = np.concatenate(
+            [np.append(one, 0.0)[places] for one, places in zip(residuals, self._heads, strict=True)]
+        )
+        gram = (table.T @ table - heads.T @ heads) / variance
         # The ridge keeps the proposal proper where few rows have a whole past.
         upper, mean, failed = linalg.lapack.dposv(gram[1:, 1:] + np.eye(len(gram) - 1) / 100, -gram[1:, 0])
-        if failed:
-            return state, whiteners
-        upper, normals = np.triu(upper), rng.standard_normal(len(mean))
-        reflections = reflections_of(np.append(1.0, mean + linalg.lapack.dtrtrs(upper, normals)[0]))
-        if reflections is None:
+        upper = np.triu(upper)
+        for _ in range(0 if failed else _TRIES):  # which cuts the proposal to the stable polynomials
+            normals = rng.standard_normal(len(mean))
+            reflections = reflections_of(np.append(1.0, mean + linalg.lapack.dtrtrs(upper, normals)[0]))
+            if reflections is not None:
+                break
+        else:
             return state, whiteners
         other = state._replace(noise=replace(state.noise, colour=Autoregression(reflections)))
         proposed = other.whiteners(self._design)

@@ -49,9 +49,10 @@ class Replica:
         times: The samples that it scores and replicates, and `observed` the output there.
     """
 
-    def __init__(
-        self, signals: Signals, record: int, output: int, equation: Equation, offset: bool | Literal["linear"]
-    ) -> None:
+    def __init__(self, signals: Signals, record: int, output: int, equation: Equation) -> None:
+        offset: bool | Literal["linear"] = (
+            "linear" if equation.choices.get("offset") else bool(equation.constants.any())
+        )
         data, self._equation = signals.records[record], equation
         self._y, length, count = np.array(data.y[:, output], dtype=float), len(data), equation.integrators
         unknown = equation.initial in ("estimate", "discard")
@@ -69,14 +70,22 @@ class Replica:
         self.times = np.flatnonzero(self._valid)
         self.observed = self._y[self.times]
 
-        # Samples that the fit set aside inform nothing. They are scored as coming from a wide distribution of their own.
+        # Samples that the fit set aside inform nothing. Each is scored under a wide distribution.
         suspects = equation.suspects[(equation.suspects[:, 0] == record) & (equation.suspects[:, 1] < length), 1]
         self._aside = self._valid & np.isin(np.arange(length), suspects) & (not regression.is_arx and not count)
         self._rows, index = self._valid & ~self._aside, np.arange(length)
         self._since = index - np.maximum.accumulate(np.where(self._rows, 0, index + 1))
 
         flat = [np.vander(index / length, regression.flat, increasing=True)]
-        flat += [] if data.regressors is None else [np.nan_to_num(data.regressors)]
+        flat += (
+            []
+            if data.regressors is None
+            else [
+                np.diff(
+                    np.nan_to_num(data.regressors), count, axis=0, prepend=np.zeros((count, data.regressors.shape[1]))
+                )
+            ]
+        )
         past = [np.zeros((length, 0))]
         for term, span in spans(equation) if unknown else ():
             response = np.append(np.zeros(max(term.first, 0)), equation.belief.mean[span][max(-term.first, 0) :])
@@ -160,15 +169,15 @@ def _student(e: np.ndarray, own: np.ndarray, pull: np.ndarray, precision: np.nda
 
 def as_equation(regression: Regression, like: Equation, integrators: int) -> Equation:
     """`like` with the terms and the past of `regression`, for draws that have a coefficient on each of its lags."""
-    belief = replace(like.belief, mean=np.zeros(sum(term.count for term in regression.terms) + 1))
+    belief = replace(like.belief, mean=np.zeros(sum(term.count for term in regression.terms)))
     start = np.zeros(integrators)
     return replace(like, terms=regression.terms, initial=regression.initial, belief=belief, start=start)
 
 
 def on_lags(regression: Regression, theta: np.ndarray) -> np.ndarray:
-    """Draws of a regression's θ, (k, m), as those of `as_equation`, with κ at zero."""
+    """Draws of a regression's θ, (k, m), as those of `as_equation`, with β and κ at zero."""
     parts = [regression.response(k, theta.T) for k in range(len(regression.terms))]
     padded = [
         np.pad(one, ((0, term.count - len(one)), (0, 0))) for one, term in zip(parts, regression.terms, strict=True)
     ]
-    return np.vstack([*padded, np.zeros(len(theta))]).T
+    return np.vstack([*padded, np.zeros((len(regression.signals.regressor_names) + 1, len(theta)))]).T

@@ -138,8 +138,13 @@ def nuts_chains(
     return tuned(onward, root, settings)
 
 
-def tuned(onward: Callable[[Tuning, int, bool], list[S]], root: np.ndarray, settings: Settings) -> list[list[S]]:
-    """The stretches after warm-up. `onward` advances every chain by so many draws, and is told if they are kept."""
+def tuned(
+    onward: Callable[[Tuning, int, bool], list[S]], root: np.ndarray, settings: Settings, *, learning: bool = False
+) -> list[list[S]]:
+    """The stretches after warm-up. `onward` advances every chain by so many draws, and is told if they are kept.
+
+    With `learning`, the jumps' proposal goes on taking in the draws, so that a region found late is soon left again.
+    """
     tuning, history, kept = Tuning(root, root), list[Stretch](), []
     rounds = min(math.ceil(settings.warmup / 15), _ROUNDS)
     for k in range(rounds):
@@ -155,6 +160,10 @@ def tuned(onward: Callable[[Tuning, int, bool], list[S]], root: np.ndarray, sett
         kept.append(onward(tuning, min(_STRETCH, settings.draws - done), True))
         # Any step leaves the posterior invariant, and this can change it only a few times.
         tuning = tuning.wary(kept[-1])
+        if learning and history:
+            history += kept[-1]
+            with alone():
+                tuning = tuning.jumping(history)
     return kept
 
 
