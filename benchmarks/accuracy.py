@@ -1,36 +1,24 @@
 """Accuracy and coverage of `fit(data)` on simulated banks and measured plants: `python -m benchmarks.accuracy`."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy import signal
 
 import gpsysid as gs
-from benchmarks import banks, yardstick
+from benchmarks import answers, banks, field_bank, fitting, plants, yardstick
+from benchmarks.measured_bank import DATA
 from benchmarks.quiet import quiet_fit
 from benchmarks.studies import perfusion
-
-DATA = Path(__file__).parents[2] / "shared" / "data"
-
-#: File, input columns, output column, and the best held-out fit of 19 other methods, picked on the test half.
-MEASURED = [
-    ("daisy/dryer.dat", [0], 1, 85.8),
-    ("daisy/robot_arm.dat", [0], 1, 95.4),
-    ("daisy/flutter.dat", [0], 1, 47.9),
-    ("daisy/heating_system.dat", [1], 2, 81.7),
-    ("daisy/winding.dat", [0, 1, 2, 3, 4], 5, 83.1),
-    ("lab/gas-furnace.csv", [0], 1, 54.7),
-]
 
 
 def score(data, g, **options):
     post, warned, seconds = quiet_fit(data, **options)
     response = post.impulse(len(g))
-    choices = post.estimate.equations[0].choices
+    integrates = post.estimate.equations[0].integrators > 0
     error, covered = np.linalg.norm(response.mean - g), yardstick.coverage(*response.interval(), g)
-    return {"error": error, "coverage": covered, "warnings": warned, "seconds": seconds, "choices": choices}
+    return {"error": error, "coverage": covered, "warnings": warned, "seconds": seconds, "integrates": integrates}
 
 
 def plant_record(seed, bank, outliers=False):
@@ -110,12 +98,50 @@ def perfusion_record(seed, shape):
     return row
 
 
-def measured_record(file, inputs, output):
-    table = np.loadtxt(DATA / file) if file.endswith(".dat") else np.loadtxt(DATA / file, delimiter=",", skiprows=1)
-    u, y, half = table[:, inputs], table[:, output], len(table) // 2
-    post, warned, seconds = quiet_fit(gs.Data(u[:half], y[:half]))
-    fit = gs.systems.fit_percent(y[half:], post.simulate(u).mean[half:])
-    return {"fit": fit, "warnings": warned, "seconds": seconds, "choices": post.estimate.equations[0].choices}
+def field_record(seed, situation):
+    u, y, step = situation(np.random.default_rng(seed))
+    try:
+        post, _, seconds = quiet_fit(gs.Data(u, y))
+        return *field_bank.judge(post.step(len(step)), step), seconds
+    except gs.GpsysidError:
+        return 1.0, 0.0, True, 0.0
+
+
+def stability_record(seed, bank):
+    """Whether a gain moves by over one standard deviation without the last row, and with an unrelated input."""
+    rng = np.random.default_rng(seed)
+    u, y, _ = bank(rng)
+    changed = gs.Data(u, y), gs.Data(u[:-1], y[:-1]), gs.Data(np.column_stack([u, rng.standard_normal(len(u))]), y)
+    try:
+        whole, *others = (quiet_fit(data)[0].gain() for data in changed)
+    except gs.GpsysidError:  # one of them integrates
+        return [True, True]
+    return [abs(np.ravel(other.mean)[0] - whole.mean) > whole.std for other in others]
+
+
+def wood_berry_record(seed, noise):
+    """Whether the intervals hold the four gains of Wood and Berry's column (1973), sampled each minute."""
+    rng = np.random.default_rng(seed)
+    column = [[(12.8, 16.7, 1), (-18.9, 21.0, 3)], [(6.6, 10.9, 7), (-19.4, 14.4, 3)]]
+    u = np.repeat(rng.choice([-1.0, 1], (60, 2)), 10, axis=0)
+    y = np.column_stack([field_bank.respond([field_bank.lag(*path) for path in row], u) for row in column])
+    lower, upper = quiet_fit(gs.Data(u, rng.normal(y, noise * y.std(0))))[0].gain().interval()
+    gains = np.array(column)[..., 0]
+    return np.mean((lower < gains) & (gains < upper))
+
+
+def report_field(run, unit):
+    table = []
+    for situation, limit in field_bank.SITUATIONS.items():
+        table.append(run(field_record, situation, share=0.2))
+        errors, covered, wrong, seconds = np.transpose(table[-1])
+        print(
+            f"{situation.__name__}: median error {np.median(errors):.3f} (limit {limit}); covers {covered.mean():.0%}; "
+            f"confidently wrong on {wrong.sum():.0f} of {len(wrong)}; at worst {seconds.max() / unit:.0f} units",
+            flush=True,
+        )
+    _, covered, wrong, _ = np.mean(table, axis=(0, 1))
+    print(f"field bank: coverage {covered:.1%}; confidently wrong on {wrong:.1%}", flush=True)
 
 
 def mirror_error(**options):
@@ -145,13 +171,16 @@ def warned(rows, name=None):
 
 
 def main():
-    parts = ["plant", "second", "papers", "loop", "step", "slow", "perfusion", "measured", "mirror"]
+    parts = ["plant", "second", "papers", "loop", "step", "slow", "perfusion", "field", "stability", "wood-berry"]
+    parts += [*answers.PARTS, "measured", "left-out", "loops", "mirror"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--records", type=int, default=200)
     parser.add_argument("--seed", type=int, default=10_000, help="of the first record")
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
+
+    unit = fitting.standard()
 
     def run(function, *rest, share=1):
         seeds = range(arguments.seed, arguments.seed + int(share * arguments.records))
@@ -163,9 +192,22 @@ def main():
             print(
                 f"{name} bank: error over textbook's {geometric(rows, 'ratio')}; "
                 f"coverage {mean(rows, 'coverage', 100)} %; warned {warned(rows)}; "
-                f"error with outliers over clean {geometric(rows, 'outliers')}",
+                f"error with outliers over clean {geometric(rows, 'outliers')}; "
+                f"median time {np.median([row['seconds'] for row in rows]) / unit:.1f} units; "
+                f"taken to integrate {mean(rows, 'integrates', 100)} %",
+                *(f"; {kind} {warned(rows, kind)}" for kind in sorted({k for row in rows for k in row["warnings"]})),
+                sep="",
                 flush=True,
             )
+        if "stability" in arguments.parts:
+            row, extra = np.mean(run(stability_record, bank, share=0.5), axis=0)
+            print(f"{name} bank: a gain moves without the last row on {row:.1%}, with an unrelated input {extra:.1%}")
+    if "field" in arguments.parts:
+        report_field(run, unit)
+    for noise in (0.001, 0.01, 0.1, 0.3) if "wood-berry" in arguments.parts else ():
+        covered = np.mean(run(wood_berry_record, noise, share=0.1))
+        print(f"Wood–Berry, noise of {noise:.1%}: gain intervals cover {covered:.0%}", flush=True)
+    answers.report(arguments.parts, run)
     for name in ("IT1", "IT2", "7.2, N = 200", "7.2, N = 1000") if "papers" in arguments.parts else ():
         rows = run(paper_record, name)
         print(
@@ -196,13 +238,11 @@ def main():
         options = {"model": "fir", "kernel": "tc", "lags": 512, "delay": 0, "noise": "white", "average": False}
         print(f"mirror: test error {mirror_error(**options, share='shape'):.2f} %", flush=True)
     if "measured" in arguments.parts:
-        gaps = []
-        for file, inputs, output, best in MEASURED:
-            row = measured_record(file, inputs, output)
-            gaps.append(best - row["fit"])
-            model = row["choices"]["model"][:3]
-            print(f"{file}: fit {row['fit']:.1f} against {best} ({model})", *row["warnings"], flush=True)
-        print(f"measured: behind the best by {np.mean(gaps):.1f} on average, and {max(gaps):.1f} at most")
+        plants.measured(unit)
+    if "left-out" in arguments.parts:
+        plants.left_out()
+    if "loops" in arguments.parts:
+        plants.loops()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from gpsysid.limits import check_values
 from gpsysid.posterior import noise
 from gpsysid.posterior.dynamics import joined
 from gpsysid.posterior.ensemble import FEWEST_DRAWS, Ensemble
-from gpsysid.posterior.history import Record
+from gpsysid.posterior.history import ANCHOR_SAMPLES, Record
 from gpsysid.posterior.models import Models, deviations, noise_filters, whitened
 from gpsysid.posterior.responses import Labels, TimeResponse
 from gpsysid.posterior.running import run
@@ -24,7 +24,25 @@ def simulation(ensemble: Ensemble, record: Record, *, noisy: bool, measured: np.
     free = len(record.u) if record.y is None else len(record.u) - record.skip
     ensemble.check_growth(free)
     noise_std = partial(noise.simulation_std, ensemble, record) if noisy else None
-    return _forecast(ensemble, record, None, noise_std, "Simulation", measured)
+    return _forecast(ensemble, _smoothed(ensemble, record), None, noise_std, "Simulation", measured)
+
+
+def _smoothed(ensemble: Ensemble, record: Record) -> Record:
+    """`record` with each integrating output's past replaced by its simulation, moved onto the last measurements.
+
+    An integrator keeps its first level and slope for ever, so these must not carry one sample's noise.
+    """
+    if record.y is None or not ensemble.integrators.any():
+        return record
+    skip, y = record.skip, record.y.copy()
+    regressors = None if record.regressors is None else record.regressors[:skip]
+    free = joined(run(ensemble.mean, replace(record, u=record.u[:skip], y=None, skip=0, regressors=regressors)))[0]
+    for k, count in enumerate(ensemble.integrators):
+        seen = np.flatnonzero(~np.isnan(y[:skip, k]))[-ANCHOR_SAMPLES * count :]
+        if count and len(seen) >= count:
+            line = np.polyfit(seen - skip, y[seen, k] - free[seen, k], count - 1)
+            y[:skip, k] = free[:, k] + np.polyval(line, np.arange(-skip, 0))
+    return replace(record, y=y)
 
 
 def prediction(ensemble: Ensemble, record: Record, horizon: int, measured: np.ndarray) -> TimeResponse:
@@ -53,8 +71,7 @@ def _forecast(
     length = len(record.u) - record.skip
 
     def outputs(models: Models, record: Record = record, which: slice = slice(None)) -> Iterator[np.ndarray]:
-        # An integrator keeps its first state for ever, so the noise model filters the outputs that give that state.
-        if horizon is not None or (record.y is not None and ensemble.integrators.any()):
+        if horizon is not None:
             models = whitened(models, noise_filters(estimate.equations[which]))
         return run(models, record, horizon)
 

@@ -15,6 +15,9 @@ from gpsysid.estimate import Estimate, Initial, checksum
 from gpsysid.numerics.gaps import interpolated
 from gpsysid.posterior.models import lag_range
 
+#: An integrator's state is fitted to this many of the past's last outputs.
+ANCHOR_SAMPLES = 10
+
 _AT_MEAN = "inputs steady at their training mean"
 _DESCRIPTIONS = {
     "zero": "inputs at zero",
@@ -145,9 +148,9 @@ def _joined(estimate: Estimate, u: np.ndarray, past: Any, y: np.ndarray | None, 
     earlier = as_inputs(estimate, past, "past")
     levels, description = _levels(estimate, rules, earlier), f"the {len(earlier):,} samples given"
     integrators = max(equation.integrators for equation in estimate.equations)
-    order = lag_range(estimate, "output")[1] - 1 + integrators
+    order = lag_range(estimate, "output")[1] - 1 + ANCHOR_SAMPLES * integrators
     memory = max(lag_range(estimate, "input")[1], 0)
-    if y is not None or integrators:
+    if y is not None:
         order += max(len(equation.noise_filter) for equation in estimate.equations) - 1
     measured = past.y if isinstance(past, Data) else np.full((len(earlier), len(estimate.outputs)), np.nan)
     if not order or not np.isnan(measured[-(order + horizon) :]).any():  # nothing older can matter

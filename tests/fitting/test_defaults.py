@@ -8,7 +8,7 @@ import reference
 from scipy import signal
 
 import gpsysid as gs
-from benchmarks import accuracy, yardstick
+from benchmarks import accuracy, measured_bank, plants, yardstick
 from gpsysid.numerics import progress
 
 pytestmark = pytest.mark.filterwarnings("error::gpsysid.GpsysidWarning")
@@ -200,9 +200,19 @@ def test_long_fits_show_progress(monkeypatch, capsys):
     assert "evaluations" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("file", "inputs", "output", "best"), [accuracy.MEASURED[k] for k in (0, 2, 3, 4, 5)])
-def test_measured_plants(public_data, file, inputs, output, best):
-    assert accuracy.measured_record(file, inputs, output)["fit"] > (85 if "dryer" in file else best - 3)
+@pytest.mark.parametrize(
+    ("file", "inputs", "output", "least"),
+    [
+        ("daisy/dryer.dat", [0], 1, 85),
+        ("daisy/flutter.dat", [0], 1, 44.9),
+        ("daisy/heating_system.dat", [1], 2, 78.7),
+        ("daisy/winding.dat", [0, 1, 2, 3, 4], 5, 80.1),
+        ("lab/gas-furnace.csv", [0], 1, 51.7),
+    ],
+)
+def test_measured_plants(public_data, file, inputs, output, least):
+    table = np.loadtxt(measured_bank.DATA / file) if file.endswith(".dat") else measured_bank.csv(file)
+    assert plants.halves(table[:, inputs], table[:, output])[0] > least
 
 
 def test_the_ball_and_beam_is_flagged(public_data):
