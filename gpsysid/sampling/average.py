@@ -91,8 +91,9 @@ def sampled(
         if run.share:
             with alone():
                 component, belief = _believed(run, kept, chains)
-            if run.member.heavy and tails:  # `mixed` widens a belief for weights that were held, and these were not
-                belief = _scaled(belief, math.sqrt((tails.freedom + 1) / (tails.freedom + 3)))
+            # `mixed` widens every belief for Student-t weights that were held, and these were not.
+            held = (tails.freedom + 3) / (tails.freedom + 1) if run.member.heavy and tails else 1.0
+            belief = _scaled(belief, math.sqrt(component.widening / held))
             members.append(replace(selection.members[k], component=component))
             beliefs.append(belief)
         if k == len(selection.members) or run.member.component is best:

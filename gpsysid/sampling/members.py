@@ -88,7 +88,7 @@ class Member(Target):
             self.start = candidate.evaluation.point
             self._rivals += [
                 (structure.priors, stride, found.value - candidate.value)
-                for term in (open_delays(candidate) if component.laplace else ())
+                for term in (open_delays(candidate) if candidate.structure.options.average else ())
                 for structure, found, stride in delays.neighbours(candidate, term)
             ]
         # Flatter than the odds at the tuned values, since other hyperparameters favour other delays.
@@ -99,7 +99,7 @@ class Member(Target):
     @property
     def plain(self) -> bool:
         """Whether there is nothing to sample but the hyperparameters."""
-        return not (self.filter_step or self.heavy or len(self._rivals) > 1)
+        return not (self.filter_step or self.heavy or len(self._rivals) > 1 or self.component.widening != 1)
 
     def at(self, state: State) -> Self:
         """Given the noise model and the delay of `state`."""

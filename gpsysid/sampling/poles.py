@@ -28,12 +28,14 @@ from gpsysid.fitting.average import ended
 from gpsysid.limits import MAX_COEFFICIENTS
 from gpsysid.numerics.autoregression import divide
 from gpsysid.numerics.factors import DenseFactor
-from gpsysid.numerics.rational import _MEAN, _SPREAD, _TINY, _shifts, polynomial
+from gpsysid.numerics.rational import _FRACTION, _MEAN, _SPREAD, _TINY, _shifts, polynomial
 from gpsysid.sampling.members import Drawn, Member
 from gpsysid.sampling.noise import reflections_of
 
 #: The draws' responses are expressed in at most this many directions.
 _RANK = 150
+
+_LATE = np.array([[1.0, -_FRACTION], [0.0, _FRACTION]])
 
 
 class _Block(NamedTuple):
@@ -42,12 +44,14 @@ class _Block(NamedTuple):
     Attributes:
         places: Where in the group's flattened series each row's lags lie, (rows, taps + poles).
         size: The prior deviation of the response along each of its orthonormal directions, in units of σ.
+        late: Whether the second coefficient only stands for a start between samples, and so has a narrow prior.
     """
 
     group: int
     taps: int
     places: np.ndarray
     size: float
+    late: bool = False
 
 
 class _Solved(NamedTuple):
@@ -80,13 +84,13 @@ class PoleMember(Member):
         self._edges = np.cumsum([len(times) for times in base.times])[:-1]
         self._series, self._blocks, free = [], list[_Block](), list[_Block]()
         for k, group in enumerate(groups):
-            target, (delays, poles, taps) = rational._target(base, groups, k), group.order
+            target, (delays, poles, own), taps = rational._target(base, groups, k), group.order, group.order.width
             self._series.append(target.series)
             self._lead = target.lead
             index = np.arange(target.series.size).reshape(target.series.shape, order="F")
             for path, (delay, energy) in enumerate(zip(delays, target.energies, strict=True)):
                 places = target.shifted(index[:, path * target.records :], delay, taps + poles)
-                self._blocks.append(_Block(k, taps, places, math.sqrt(energy / taps)))
+                self._blocks.append(_Block(k, taps, places, math.sqrt(energy / own), taps > own))
             for record in base.records if group.modes is not None and group.modes.size else ():
                 places = target.shifted(np.tile(index[:, -1:], target.records), 0, 2 * poles)
                 size = math.sqrt(np.sum(np.square(group.modes)) / poles / base.noise.variance)
@@ -109,7 +113,7 @@ class PoleMember(Member):
         self._precision = np.concatenate([np.ones(self._spans[-1].stop), *(~one for one in flat)])
         self._whiten()
 
-        kinds = [np.repeat([False, True], [len(one.terms) * one.order.taps, one.order.poles]) for one in groups]
+        kinds = [np.repeat([False, True], [len(one.terms) * one.order.width, one.order.poles]) for one in groups]
         inverse = torch.linalg.inv(component.solution.lower).cpu().numpy()[:, np.concatenate(kinds)]
         self._spread = _SPREAD * np.linalg.qr(inverse, mode="r").T
         fitted = [polynomial(one.angles) for one in groups]
@@ -159,8 +163,8 @@ class PoleMember(Member):
             most = max(one.taps for one in self._blocks if one.group == k)
             factored = lapack.dgeqrf(_shifts(series[self._lead :, -1], most, 0))[0]
             inverses.append(np.triu(lapack.dtrtri(factored[:most])[0]))
-        for group, taps, places, size in self._blocks:
-            units.append(inverses[group][:taps, :taps] * size)
+        for group, taps, places, size, late in self._blocks:
+            units.append(size * (inverses[group][0, 0] * _LATE if late else inverses[group][:taps, :taps]))
             parts.append(filtered[group].ravel("F").take(places[:, :taps]) @ units[-1])
         raw = np.concatenate(parts, axis=1)
         columns = np.concatenate([self._whitened(raw), self._white[:, :-1]], axis=1)
@@ -211,11 +215,14 @@ class PoleMember(Member):
         by_prior = inverse + np.outer(weights, weights / variance) - np.eye(len(weights))
         twice = [divide(a, one) for a, one in zip(solved.polynomials, solved.filtered, strict=True)]
         found = [np.zeros(len(a) - 1) for a in solved.polynomials]
-        for (group, taps, places, size), unit, span in zip(self._blocks, solved.units, self._spans, strict=True):
+        for (group, taps, places, size, late), unit, span in zip(self._blocks, solved.units, self._spans, strict=True):
             rows = self._whitened(twice[group].ravel("F").take(places[:, 1:])).T @ by_columns[:, span]
             impulse = _shifts(twice[group][self._lead :, -1], places.shape[1] - 1, 1).T
             impulse = impulse @ _shifts(solved.filtered[group][self._lead :, -1], taps, 0)
-            table = (rows + impulse @ (unit @ by_prior[span, span] / size**2)) @ unit.T
+            own = by_prior[span, span]
+            # How the prior's precision moves with A: by the shifts of 1 / A, or for a late start by its norm alone.
+            turn = np.diag([unit[0, 0] ** 2 * np.trace(own), 0.0]) if late else unit @ own @ unit.T
+            table = rows @ unit.T + impulse @ turn / size**2
             found[group] -= 2 * table[np.arange(len(found[group]))[:, None] + np.arange(taps), np.arange(taps)].sum(1)
         return found
 

@@ -93,7 +93,7 @@ class PyroModel:
         plants = self._plants if index is None else [self._plants[k] for k in index.tolist()]
         predict, means = predict and choice("predict", predict, ("prior", "posterior")), self._mean(mean)
         values, points = sites.sampled([one.target for one in plants], self._batched, self._prefix, hyperparameters)
-        batch = torch.broadcast_shapes(points.shape[:-1], means.shape[:-1])
+        batch = torch.broadcast_shapes(points.shape[:-1], means.shape[:-1], (len(plants),) * self._batched)
         points, means = (one.expand(*batch, -1).reshape(batch.numel(), -1) for one in (points, means))
         plants = plants * (batch.numel() // len(plants))
         if pyro.poutine.get_mask() is not False:  # Predictive has no use for densities
