@@ -31,23 +31,40 @@ def quiet(data, seed, **options):
         return sample(data, seed=seed, workers=1, progress=False, **options)
 
 
-def ranks(seed, samples=60, lags=20):
-    """One replication, under the default kernel priors. That of σ² is given, as its default looks at y."""
+def ranks(seed, noise="white", samples=60, lags=20):
+    """One replication, under the default priors. That of σ² is given, as its default looks at y.
+
+    With `noise="ar"` the noise is a first-order autoregression, though `sample` may give it a higher order.
+    """
     rng = np.random.default_rng([1, seed])
     u = signal.lfilter([1], [1, -0.5], rng.standard_normal(samples))
     truth = {"noise_variance": np.exp(rng.normal()), "decay": special.expit(rng.normal(*SHAPE_PRIORS["decay"]))}
     truth["scale"] = np.exp(rng.normal(*SCALE_PRIOR)) * truth["noise_variance"] / u.var()
     increments = -np.diff(np.r_[truth["decay"] ** np.arange(lags), 0])
     g = np.r_[0, (rng.standard_normal(lags) * np.sqrt(truth["scale"] * increments))[::-1].cumsum()[::-1]]
-    y = np.convolve(u, g)[:samples] + rng.standard_normal(samples) * np.sqrt(truth["noise_variance"])
+    v = rng.standard_normal(samples) * np.sqrt(truth["noise_variance"])
+    if noise == "ar":
+        reflection = truth["noise_reflection[1]"] = rng.uniform(-1, 1)
+        v = signal.lfilter([1], [1, reflection], np.r_[v[0] / np.sqrt(1 - reflection**2), v[1:]])
+    y = np.convolve(u, g)[:samples] + v
 
-    options = TEXTBOOK | {"lags": lags, "noise_prior": LogNormalPrior(0.0, 1.0)}
+    options = TEXTBOOK | {"lags": lags, "noise": noise, "noise_prior": LogNormalPrior(0.0, 1.0)}
     posterior = quiet(gs.Data(u, y), seed, chains=1, draws=8 * RANKED, **options)
     draws = {name: values[0, ::8] for name, values in posterior.hyperparameter_draws.items()}
     responses = posterior.draw(RANKED, seed)
     for name, read in {"g[1]": lambda g: g[..., 1], "g[8]": lambda g: g[..., 8], "gain": lambda g: g.sum(-1)}.items():
         truth[name], draws[name] = read(g), read(responses)
     return {name: int((draws[name] < value).sum()) for name, value in truth.items()}
+
+
+def uniformity(replications, noise):
+    """A row for each quantity's ranks."""
+    rows = []
+    for name, found in pd.DataFrame(replications).items():
+        counts = np.bincount(found * BINS // (RANKED + 1), minlength=BINS)
+        p = stats.chisquare(counts).pvalue
+        rows.append({"name": f"{noise} noise, ranks of {name}", "counts": counts.tolist(), "p": p})
+    return rows
 
 
 def health(seed, kernel):
@@ -60,9 +77,8 @@ def health(seed, kernel):
 def run(replications: int = 500, records: int = 100, kernel: str = "auto", workers: int = 1) -> list[dict]:
     """A row for each quantity's ranks, with the p-value of a χ² test; and one for each kind of record."""
     parallel, results = Parallel(workers), []
-    for name, found in pd.DataFrame(parallel(map(delayed(ranks), range(replications)))).items():
-        counts = np.bincount(found * BINS // (RANKED + 1), minlength=BINS)
-        results.append({"name": f"ranks of {name}", "counts": counts.tolist(), "p": stats.chisquare(counts).pvalue})
+    for noise in ("white", "ar"):
+        results += uniformity(parallel(delayed(ranks)(seed, noise) for seed in range(replications)), noise)
     checked = np.array(parallel(delayed(health)(seed, kernel) for seed in range(records)))
     for k, (samples, pole, snr) in enumerate(KINDS[:records]):
         r_hat, diverging = checked[k :: len(KINDS)].T

@@ -11,7 +11,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from gpytorch.priors import UniformPrior
-from pyro.infer.autoguide import init_to_value
+from pyro.infer.autoguide import AutoNormal, init_to_value
 
 import gpsysid as gs
 
@@ -117,3 +117,54 @@ plt.show()
 
 print(pooled.gain())
 assert np.ptp(pooled.gain().interval()) < upper - lower
+
+# %% [markdown]
+# ## A hierarchy of subjects
+#
+# Twelve subjects gave 60 noisy samples each. Their responses scatter around a group response, which is itself a
+# stable-spline process. `PyroModel.subjects` is a batch for a plate, and `group` gives its prior mean.
+
+# %%
+lags = np.arange(30)
+gains, constants = rng.lognormal([[0], [np.log(4)]], 0.15, (2, 12))
+responses = gains[:, None] * (lags + 1) / constants[:, None] * np.exp(1 - (lags + 1) / constants[:, None])
+records = [record(g, 60, 1.5) for g in responses]
+
+subjects = gs.PyroModel.subjects(records, "subject", **options | {"lags": 30})
+group = subjects.group("group", kernel="ss")
+
+
+def hierarchy(predict=None):
+    mean = group()
+    scale = pyro.sample("scale", dist.LogNormal(torch.tensor(-4.0, dtype=torch.float64), 2.0))
+    with pyro.plate("subjects", 12):
+        subjects({"scale": scale, "decay": 0.8}, mean=mean, predict=predict)
+
+
+start = subjects.start | group.start | {"scale": torch.tensor(0.02, dtype=torch.float64)}
+guide = AutoNormal(hierarchy, init_loc_fn=init_to_value(values=start), init_scale=0.5)
+svi = pyro.infer.SVI(hierarchy, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.98}), pyro.infer.Trace_ELBO())
+for _ in range(120):
+    svi.step()
+
+# %% [markdown]
+# `pyro.infer.NUTS(hierarchy)` takes the same model. `Predictive` draws each subject's response g and a new output y,
+# from the prior or given the records. Each subject borrows from the others, and beats a fit to its own record.
+
+# %%
+before = pyro.infer.Predictive(hierarchy, num_samples=2)("prior")
+after = pyro.infer.Predictive(hierarchy, guide=guide, num_samples=50)("posterior")
+print({name: tuple(before[name].shape) for name in ("subject.g", "subject.y")})
+
+together = after["subject.g"].reshape(-1, 12, 30).mean(0).numpy()
+apart = np.array([gs.fit(one, **options | {"lags": 30}).impulse().mean for one in records])
+ratio = np.linalg.norm(together - responses) / np.linalg.norm(apart - responses)
+print(f"The hierarchy has {ratio:.2f} of the error of separate fits.")
+assert ratio < 0.7
+
+_, axes = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
+for ax, title, estimates in zip(axes, ("Separate fits", "Hierarchy"), (apart, together), strict=True):
+    ax.plot(estimates.T, color="C0", alpha=0.6)
+    ax.plot(responses.T, "k--", linewidth=0.5)
+    ax.set(title=title, xlabel="lag")
+plt.show()

@@ -101,7 +101,7 @@ def _coefficients(belief: Belief, shape: tuple[int, ...], rng: np.random.Generat
 
 def _opening(estimate: Estimate, data: Data | Sequence[Data], most: int) -> Signals:
     """The first `most` samples of the training records, checked."""
-    signals, kept = Signals(data), []
+    signals, kept = Signals(data), list[Data]()
     check_data(estimate, signals.records[0], "data")
     if signals.lengths != estimate.samples:
         raise DataError(

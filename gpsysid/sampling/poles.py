@@ -91,9 +91,10 @@ class PoleMember(Member):
             for path, (delay, energy) in enumerate(zip(delays, target.energies, strict=True)):
                 places = target.shifted(index[:, path * target.records :], delay, taps + poles)
                 self._blocks.append(_Block(k, taps, places, math.sqrt(energy / own), taps > own))
-            for record in base.records if group.modes is not None and group.modes.size else ():
+            modes = np.zeros(0) if group.modes is None else group.modes
+            for record in base.records if modes.size else ():
                 places = target.shifted(np.tile(index[:, -1:], target.records), 0, 2 * poles)
-                size = math.sqrt(np.sum(np.square(group.modes)) / poles / base.noise.variance)
+                size = math.sqrt(np.sum(modes**2) / poles / base.noise.variance)
                 free.append(_Block(k, poles, np.where(target.record[:, None] == record, places, index[0, -1]), size))
         room = MAX_COEFFICIENTS // len(base.signals.inputs)
         self._lengths = [
@@ -115,7 +116,7 @@ class PoleMember(Member):
 
         kinds = [np.repeat([False, True], [len(one.terms) * one.order.width, one.order.poles]) for one in groups]
         inverse = torch.linalg.inv(component.solution.lower).cpu().numpy()[:, np.concatenate(kinds)]
-        self._spread = _SPREAD * np.linalg.qr(inverse, mode="r").T
+        self._spread = _SPREAD * np.transpose(np.linalg.qr(inverse, mode="r"))
         fitted = [polynomial(one.angles) for one in groups]
         self._coefficients = np.concatenate([a[1:] for a, _ in fitted])
         self._stretch = block_diag(*(slopes for _, slopes in fitted)) @ self._spread
@@ -239,7 +240,9 @@ class PoleMember(Member):
             drive[: block.taps] = (unit @ weights[span])[:length]
             responses.append(divide(solved.polynomials[block.group], drive))
         residuals = self._known[:, -1] - np.hstack([solved.raw, self._known[:, :-1]]) @ weights[:, 1]
-        return Drawn(np.concatenate(responses), np.split(residuals, self._edges), weights[self._precision > 0, 1])
+        return Drawn(
+            np.concatenate(responses), np.split(residuals, self._edges), weights[self._precision.astype(bool), 1]
+        )
 
     def believed(self, mean: np.ndarray, draws: np.ndarray) -> tuple[Component, Belief]:
         """The component gets further basis responses, which its own prior leaves at zero, to hold the draws."""

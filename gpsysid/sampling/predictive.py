@@ -21,7 +21,7 @@ from gpsysid.families import unknowns
 from gpsysid.model.regression import Regression
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.autoregression import Autoregression
-from gpsysid.numerics.gaps import interpolated
+from gpsysid.numerics.gaps import interpolated, runs
 from gpsysid.numerics.gram import lagged_product
 from gpsysid.posterior.models import spans
 
@@ -30,6 +30,9 @@ _WEIGHTS = np.geomspace(1e-7, 12.0, 64)[:, None]
 
 #: Samples for which new noise runs before a record starts.
 _RUN_IN = 500
+
+#: Gaps in one input whose effect on the later samples is allowed for.
+_GAPS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +90,14 @@ class Replica:
             ]
         )
         past = [np.zeros((length, 0))]
-        for term, span in spans(equation) if unknown else ():
+        for term, span in spans(equation):
             response = np.append(np.zeros(max(term.first, 0)), equation.belief.mean[span][max(-term.first, 0) :])
+            response *= unknowns._WIDTH * math.sqrt(own.level(term.kind, term.channel))
             pole = unknowns._persistence(own.values(0, term.kind, term.channel))
-            size = unknowns._WIDTH * math.sqrt(own.level(term.kind, term.channel))
-            past.append(unknowns._effects(size * response, len(response), term.first, pole, length))
+            gaps = runs(np.isnan(data.u[:, term.channel])).tolist() if term.kind == "input" else []
+            for start, stop in [(-len(response), 0)] * unknown + [one for one in gaps if one[1] < length][:_GAPS]:
+                effect = unknowns._effects(response, stop - start, term.first, pole, length - stop)
+                past.append(np.pad(effect, ((stop, 0), (0, 0))))
         effects = unknowns._principal(np.hstack(past), 0.1 * math.sqrt(equation.noise_variance))
         self._nuisance = np.hstack([*flat, effects])
         self._proper = np.arange(self._nuisance.shape[1]) >= sum(one.shape[1] for one in flat)

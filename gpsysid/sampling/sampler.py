@@ -120,7 +120,8 @@ def traced(target: Target, kept: Sequence[Sequence[Stretch]], warmup: int) -> tu
     rows = [objective.values(one) for one in points.reshape(-1, points.shape[-1])]
     names = [name for name in rows[0] if objective.free[objective.names.index(name)]]
     values = np.array([[row[name] for name in names] for row in rows]).reshape(*points.shape[:2], -1)
-    trace = Trace(tuple(names), values, *(joined(kept, one) for one in ("log_density", "steps", "diverging")), warmup)
+    log_density, steps, diverging = (joined(kept, one) for one in ("log_density", "steps", "diverging"))
+    trace = Trace(tuple(names), values, log_density, steps, diverging, warmup)
     return trace, objective.values(np.median(points, axis=(0, 1)))
 
 

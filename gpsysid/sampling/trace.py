@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -119,8 +119,8 @@ class Trace:
     def thinned(self, draws: int) -> Trace:
         """With so many evenly spaced draws of each chain."""
         kept = np.arange(draws) * self.diverging.shape[1] // draws
-        arrays = (self.values, self.log_density, self.steps, self.diverging)
-        return Trace(self.names, *(one[:, kept] for one in arrays), self.warmup)  # type: ignore[arg-type, call-arg]
+        arrays = {name: getattr(self, name)[:, kept] for name in ("values", "log_density", "steps", "diverging")}
+        return replace(self, **arrays)
 
     def groups(self) -> dict[str, dict[str, np.ndarray]]:
         """The draws and the sampler's statistics, under ArviZ's names."""

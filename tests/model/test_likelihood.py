@@ -238,3 +238,36 @@ def test_a_stock_training_loop_reaches_the_optimum_of_fit(kernel, unit, options)
 def test_bad_input_is_refused(call, message):
     with pytest.raises(gs.GpsysidError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kernel", ["ss", "resonant", ForwardOnly()])
+def test_a_fit_resumes_as_a_gp_at_its_tuned_values(kernel):
+    u, y, _ = reference.record(0, 100)
+    data = gs.Data(np.column_stack([u, u[::-1]]), y + np.roll(u[::-1], 2))
+    fitted = gs.fit(data, **reference.textbook(10, kernel=kernel, delay=[1, 2], offset=True, share="none"))
+    if not isinstance(kernel, str):
+        with pytest.raises(gs.OptionError, match="Pass the same kernel="):
+            ImpulseResponseGP.from_posterior(fitted, data)
+    model = ImpulseResponseGP.from_posterior(fitted, data, kernel=None if isinstance(kernel, str) else kernel)
+    assert_close(model.posterior().impulse().mean, fitted.impulse().mean, 1e-6)
+    assert model.posterior().log_evidence == pytest.approx(fitted.log_evidence)
+    ExactMarginalLogLikelihood(model.likelihood, model)(model(model.lags), model.likelihood.targets).backward()
+    assert max(float(one.grad.abs().max()) for one in model.parameters()) < 0.01
+
+
+@pytest.mark.filterwarnings("ignore::gpsysid.errors.GpsysidWarning")
+def test_a_default_fit_resumes_under_its_noise_filter():
+    u, clean, _ = reference.record(0, 300, snr=1e12)
+    noise = np.convolve(np.random.default_rng(0).normal(size=340), 0.9 ** np.arange(41), "valid")
+    data = gs.Data(u, clean + 0.3 * noise)
+    fitted = gs.fit(data)
+    model = ImpulseResponseGP.from_posterior(fitted, data, lags=30, delay=1, initial="zero", offset=False)
+    assert model.posterior().hyperparameters == pytest.approx(fitted.hyperparameters)
+    taps = fitted.estimate.equations[0].noise_filter
+    assert len(taps) > 1
+    whiten = linalg.toeplitz(np.pad(taps, (0, 300 - len(taps))), np.zeros(300))[len(taps) - 1 :]
+    prior, variance = model(model.lags).covariance_matrix.detach().numpy(), fitted.hyperparameters["noise_variance"]
+    expected = reference.condition(whiten @ reference.regressors(u, 30), whiten @ data.y[:, 0], prior, variance)[1]
+    assert_close(model.posterior().impulse().mean[1:], expected, 1e-6)
+    with pytest.raises(gs.OptionError, match='model="fir"'):
+        ImpulseResponseGP.from_posterior(gs.fit(data, **reference.textbook((2, 2), model="arx", share="all")), data)
