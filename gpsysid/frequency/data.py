@@ -22,6 +22,8 @@ _ROUNDING = 1e-6
 class FrequencyData:
     """A frequency response G, measured at any frequencies in any order. A repeated one is another measurement.
 
+    Without `std`, a point that is an exact copy of another counts once.
+
     Args:
         omega: (points,), in radians per time unit: 2π times hertz. A negative frequency stands for the conjugate
             response at the positive one.
@@ -59,11 +61,11 @@ class FrequencyData:
         if np.any(response.real[np.isfinite(response)]) and not np.any(response.imag[np.isfinite(response)]):
             raise DataError("response has no imaginary part. Give complex values: magnitude * exp(1j * radians).")
         response[omega < 0] = response[omega < 0].conj()
-        # A two-sided spectrum holds each measurement twice.
-        known = {(at, one.tobytes()) for at, one in zip(omega, _rounded(response), strict=True) if at > 0}
-        mirrored = np.array([(-at, one.tobytes()) in known for at, one in zip(omega, _rounded(response), strict=True)])
-        order = np.argsort(np.abs(omega), kind="stable")
-        order = order[~mirrored[order]]
+        order = np.lexsort((omega < 0, np.abs(omega)))
+        # A two-sided spectrum holds each measurement twice, and a copied row would pass for one without noise.
+        rows = np.column_stack([np.abs(omega), _rounded(response).reshape(len(omega), -1).view(float)])[order]
+        first = np.isin(np.arange(len(rows)), np.unique(rows, axis=0, return_index=True)[1])
+        order = order[first | ((omega[order] >= 0) & (std is not None))]
         self.omega: np.ndarray = _frozen(np.abs(omega)[order])
         self.response: np.ndarray = _frozen(response[order])
         self.std: np.ndarray | None = None if std is None else _frozen(_deviations(std, response)[order])
@@ -171,7 +173,8 @@ def _deviations(values: Any, response: np.ndarray) -> np.ndarray:
 
 
 def _rounded(response: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(response / (np.nan_to_num(np.abs(response)).max() or 1.0)).round(10) + 0j
+    known = np.nan_to_num(response)
+    return np.ascontiguousarray((known / (np.abs(known).max() or 1.0)).round(12))
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

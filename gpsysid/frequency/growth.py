@@ -161,6 +161,22 @@ def _smooth(fit: Modal) -> bool:
     return correlation(fit.rows, fit.fitted) > max(0.3, 3 / math.sqrt(len(fit.fitted)))
 
 
+def without_spikes(fit: Modal) -> Modal:
+    """With any section that serves one point alone left out and that point set aside, where that is more probable."""
+    for section in reversed(range(len(fit.sections.omega))):
+        rows, own = fit.rows, fit.sections.owners == section
+        part = np.abs(np.sum(fit.drive * (fit.basis[:, own] @ fit.theta[:, own].T), axis=1)) ** 2
+        energy = part * rows.weights**2
+        point = int(energy.argmax())
+        if energy[point] > energy.sum() / 2 and len(fit.sections.omega) + fit.sections.direct > 1:
+            std = np.where(np.arange(len(part)) == point, np.inf, rows.std)
+            other = replace(fit, rows=rows.under(std), sections=fit.sections.without(section)).refined()
+            # An outlier may be at any of the points, and is complex normal with a variance of about its own square.
+            price = 2 * math.log(len(part) * math.pi * math.e * part[point])
+            fit = other if other.cost + price < fit.cost else fit
+    return fit
+
+
 def whole_samples(fit: Modal) -> Modal:
     """A discrete-time fit with its delays rounded, whichever way is best."""
     dt = fit.rows.dt
@@ -185,7 +201,7 @@ def _neighbours(fit: Modal, unknown: np.ndarray) -> Iterator[Modal]:
         yield fit.on(replace(sections, direct=not sections.direct))
     for powers in [GENERAL, (0,), (1,), (2,)] if sections.second.any() else ():
         other = fit.on(replace(sections, powers=powers))
-        if powers != sections.powers and _residual(other) < 10 * _residual(fit):
+        if powers != sections.powers and (fit.free.any() or _residual(other) < 10 * _residual(fit)):
             yield other
     for here in np.eye(len(unknown), dtype=bool)[unknown]:
         if dt:
@@ -204,7 +220,7 @@ def pruned(fit: Modal, unknown: np.ndarray) -> list[Modal]:
         progress.tick()
         trials = [best]
         for one in _neighbours(best, unknown):
-            one = one.refined(3)
+            one = one.refined(3 + 4 * one.free.any())
             trials.append(one.refined(20, 0.05) if one.cost < best.cost + 30 else one)
             if trials[-1].cost < best.cost - NEGLIGIBLE / 2 and one.sections.order < best.sections.order:
                 break

@@ -49,9 +49,10 @@ def _plants(estimate: FrequencyEstimate, row: int, column: int, dt: float) -> tu
     curve = Curve(estimate, lambda one, at: one.frequency(at, estimate.dt), omega)
     draws = np.concatenate([block[:, :, row, column] for block in curve.draws(_DRAWS)], axis=1)
     response, angles = np.vstack([curve.mean[:, row, column], draws]), omega * dt
-    # A pole far below the band is known only to be slow, and to first order some draws would have it unstable. So
-    # from there down, each draw keeps its ratio to the mean.
-    edge = int(np.searchsorted(omega, estimate.lowest / 30))
+    # A pole below the band is known only to be slow, and to first order some draws would have it unstable. So far down,
+    # or right from the band's edge where the response rises like an integrator's, a draw keeps its ratio to the mean.
+    below, at, far = np.searchsorted(omega, estimate.lowest / np.array([2, 1, 30]))
+    edge = at if abs(response[0, below]) > 1.5 * abs(response[0, at]) else far
     ratio = response[:, edge, None] / response[0, edge]
     response[:, :edge] = response[0, :edge] * (ratio.real + 1j * ratio.imag * omega[:edge] / omega[edge])
     if not estimate.dt:  # every real plant's response ends at zero

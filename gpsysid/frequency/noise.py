@@ -34,6 +34,10 @@ def first_guess(rows: Rows) -> Rows:
     std = rows.std.copy()
     for group, given, recorded in zip(rows.groups, rows.given, rows.recorded, strict=True):
         y = rows.output[group]
+        if recorded and not given and len(y) >= 3 * _POINTS_A_HAT:
+            squares = _local_errors(rows.drive[group], y)
+            std[group] = np.sqrt(_variance(squares, np.full(len(y), squares.mean()), squares > 0, hats=True)[0])
+            continue
         if recorded or len(y) < 5:
             std[group] = std[group] if given else 0.1 * math.sqrt(np.mean(np.abs(y) ** 2)) or 1.0
             continue
@@ -51,11 +55,21 @@ def first_guess(rows: Rows) -> Rows:
     return rows.under(std)
 
 
-def proportional(rows: Rows) -> Rows:
-    """With the noise in proportion to the measured response, where it was not given."""
+def _local_errors(drive: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The squared errors of a record's Y when each channel's response is a parabola over each short stretch."""
+    drive, found = drive[:, drive.any(axis=0)], []
+    for points in np.array_split(np.arange(len(y)), max(len(y) // (3 * drive.shape[1] + 8), 1)):
+        columns = np.hstack([drive[points] * np.linspace(-1, 1, len(points))[:, None] ** power for power in range(3)])
+        errors = y[points] - columns @ np.linalg.lstsq(columns, y[points])[0]
+        found.append(np.abs(errors) ** 2 * len(points) / max(len(points) - columns.shape[1], 1))
+    return np.concatenate(found)
+
+
+def proportional(rows: Rows, power: int) -> Rows:
+    """With the noise in proportion to a `power` of the measured response, where it was not given."""
     std = rows.std.copy()
     for group, given in zip(rows.groups, rows.given, strict=True):
-        size = _median(np.abs(rows.output[group]), 3)
+        size = _median(np.abs(rows.output[group]), 3) ** power
         if not given and size.all():
             std[group] = np.where(np.isfinite(std[group]), size * np.median(std[group] / size), np.inf)
     return rows.under(std)
@@ -112,13 +126,17 @@ def _variance(
         SIMPLE[2]: size[:, None],
         "constant, plus a part in proportion to the response": np.column_stack([np.ones(count), size]),
     }
+    ranks = np.arange(count) / max(count - 1, 1)
     for knots in sorted({3, min(count // _POINTS_A_HAT, _HATS)}) if hats and count >= 3 * _POINTS_A_HAT else ():
-        place = np.linspace(0, knots - 1, count)[:, None]
-        bumps = np.maximum(1 - np.abs(place - np.arange(knots)), 0) ** 2
-        shapes[f"varying with frequency, on {knots} knots"] = bumps / bumps.sum(axis=1, keepdims=True)
-        shapes[f"a share of the response that varies with frequency, on {knots} knots"] = (
-            size[:, None] * bumps / bumps.sum(axis=1, keepdims=True)
-        )
+        for place, where in (
+            (ranks, ""),
+            (np.log1p(ranks * count / 4) / math.log1p(count / 4), ", dense at the low end"),
+        ):
+            bumps = np.maximum(1 - np.abs(place[:, None] * (knots - 1) - np.arange(knots)), 0) ** 2
+            bumps /= bumps.sum(axis=1, keepdims=True)
+            shapes[f"varying with frequency, on {knots} knots{where}"] = bumps
+            if not where:
+                shapes[f"a share of the response that varies with frequency, on {knots} knots"] = size[:, None] * bumps
     found = []
     for text, shape in shapes.items():
         seen = shape[used]

@@ -125,18 +125,19 @@ def _rational(rows: Rows, options: FrequencyOptions, noises: list[str]) -> tuple
     fit = growth.first_fit(rows if options.white else noise.first_guess(rows), options.delay)
     if not options.white:
         fit, noises = _with_noise(fit, rows.std, unknown)
-        # A floor in the noise may be only the model's misfit where the response is small.
-        if set(noises) - set(noise.SIMPLE) and not any(rows.recorded) and fit.sections.order <= growth.RICH:
-            start = growth.first_fit(noise.proportional(fit.rows), options.delay)
-            fit, noises = min((fit, noises), _with_noise(start, rows.std, unknown), key=lambda one: one[0].cost)
+        # Part of such noise may be only the model's misfit: a floor where the response is small, or a share of a peak.
+        doubtful = set(noises) - set(noise.SIMPLE) and not any(rows.recorded) and fit.sections.order <= growth.RICH
+        for simple in [noise.proportional(fit.rows, power) for power in (0, 1) if doubtful]:
+            other = _with_noise(growth.first_fit(simple, options.delay), rows.std, unknown)
+            fit, noises = min((fit, noises), other, key=lambda one: one[0].cost)
     return growth.pruned(growth.whole_samples(fit), unknown), noises
 
 
 def _with_noise(fit: Modal, stated: np.ndarray, unknown: np.ndarray) -> tuple[Modal, list[str]]:
     """`fit` and its noise, each estimated under the other until they agree."""
     for _ in range(_ROUNDS):
-        before = fit.rows
-        weighed, noises = noise.learned(before, stated, fit.fitted, fit.doubt(), fit.noise_variance)
+        before, fit = fit.rows, growth.without_spikes(fit)
+        weighed, noises = noise.learned(fit.rows, stated, fit.fitted, fit.doubt(), fit.noise_variance)
         fit = replace(fit, rows=weighed).refined()
         if noise.alike(weighed, before):
             break

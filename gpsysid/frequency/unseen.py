@@ -24,7 +24,7 @@ _NEARBY = 3.0
 _REACH, _STEP = 20.0, 0.5
 
 #: Their trace in the data is held to this share of the noise, so that the band inside stays the fit's own.
-_TRACE = 0.25
+_TRACE = 0.04
 
 #: A stretch between two points is unmeasured if it is this many times as long as the steps beside it.
 _GAP = 8.0
@@ -49,7 +49,7 @@ def unseen(rows: Rows, leader: FrequencyComponent, noise_variance: float) -> Fre
     if rows.omega.min() > 0:  # a response that has levelled off is taken to stay near that level
         add(0, -math.log(_REACH), (0, 1), (mean - mean[:, :1]) / 2)
     if not rows.dt or math.pi / rows.dt - rows.omega.max() > 2 * steps[-1]:
-        add(-1, math.log(_REACH), (1, 2), mean)
+        add(-1, math.log(_REACH), (1, 2), mean * (sizes / sizes[-1]) ** 2)  # and one that falls, to stay down
     beside = np.maximum(np.r_[steps[1:], 0], np.r_[0, steps[:-1]])
     gaps = (steps > _GAP * np.maximum(beside, np.median(steps))) & (np.diff(np.log(sizes)) > 2 * first)
     for k in np.flatnonzero(gaps).tolist():

@@ -25,7 +25,8 @@ def test_points_are_sorted_with_their_noise_and_negative_ones_are_conjugated():
     np.testing.assert_allclose(data.std[:, 0, 0], HERTZ)
 
 
-def test_a_mirrored_point_counts_once_and_a_repeated_one_twice():
+def test_a_mirrored_or_copied_point_counts_once_and_a_new_measurement_again():
+    same(gs.FrequencyData(np.r_[OMEGA, OMEGA], np.r_[G, G]))
     same(gs.FrequencyData(np.r_[-OMEGA, OMEGA], np.r_[G.conj(), G]))
     assert len(gs.FrequencyData(np.r_[OMEGA, OMEGA], np.r_[G, 1.01 * G])) == 40
 

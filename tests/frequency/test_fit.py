@@ -85,6 +85,13 @@ def test_modes_are_found_through_hum_and_a_missing_point():
         assert ((lower < truth) & (truth < upper) & (upper - lower < width * truth)).all()
 
 
+@pytest.mark.parametrize("point", [0, 45, 99])
+def test_a_spike_at_an_end_or_on_a_slope_is_no_mode(point):
+    measured = noisy(1 / (5j * DECADES + 1), 0.005) + 0.1 * (np.arange(100) == point)
+    post = gs.fit(gs.FrequencyData(DECADES, measured))
+    assert post.outliers["omega"].tolist() == [DECADES[point]] and post.modes().empty
+
+
 def test_the_band_is_wide_outside_the_measured_one():
     post = gs.fit(gs.FrequencyData(LINEAR, noisy(structure(LINEAR), 0.01)), band=(2 * np.pi * 22, 2 * np.pi * 42))
     inside, outside = (post.frequency(2 * np.pi * np.array(hertz)) for hertz in ([25, 35, 40], [5, 12, 58, 100]))
