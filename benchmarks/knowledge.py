@@ -44,7 +44,7 @@ def first_order(records: int = 60) -> None:
                 post = gs.fit(gs.Data(u, y), known=said, kernel=kernel, progress=False)
                 spent, found = time.process_time() - start, post.step(80)
                 lower, upper = found.interval()
-                covered = ((lower - 1e-3 * gain <= step) & (step <= upper + 1e-3 * gain))[delay:].mean()
+                covered = ((lower <= step) & (step <= upper))[delay:].mean()
                 error = np.linalg.norm(found.mean - step) / np.linalg.norm(step)
                 rows.setdefault(f"kernel={kernel}, {name}", []).append((error, covered, spent))
         for name, held in (("free", False), ("known", True)):

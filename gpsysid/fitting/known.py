@@ -16,6 +16,9 @@ from gpsysid.inference.known import Known
 from gpsysid.knowledge.conditions import DRAWS, Path, conditioned
 from gpsysid.knowledge.contradictions import contradictions
 
+#: The share of a rational member's gain that lies in the tail where its linearisation cannot be trusted for a sign.
+_TAIL = 0.05
+
 
 def obeying(
     members: Sequence[Weighted], first: int, each: Sequence[Responses], known: Sequence[Known]
@@ -33,11 +36,22 @@ def obeying(
         [_path(table, first, count, signals.dt, design.integrators) for table, count in zip(own, silent, strict=True)]
         for own in each
     ]
+    # A change of pole adds t·e^(−t/τ) to a linearised e^(−t/τ), which turns the far tail's sign although the member
+    # itself keeps it. A condition there would rule out faster poles, and so raise the gain.
+    tails = [
+        {k: rows for k, one in enumerate(known) if one.monotone and (rows := _tail(own[k].values[:, 0]))}
+        if member.component.family == "rational" and not design.integrators
+        else {}
+        for member, own in zip(members, paths, strict=True)
+    ]
+    for own, tail in zip(paths, tails, strict=True):
+        for k, rows in tail.items():
+            own[k] = own[k]._replace(values=np.vstack([own[k].values[:-rows], own[k].step[-1:]]))
     findings = contradictions(weights, paths, known, signals.inputs, signals.outputs[design.output])
     found = conditioned(weights, paths, known)
     kept = [
-        (float(weight), member, [table @ matrix for table in own])
-        for weight, member, own, matrix in zip(found.weights, members, each, found.maps, strict=True)
+        (float(weight), member, [_capped(one @ matrix) if k in tail else one @ matrix for k, one in enumerate(own)])
+        for weight, member, own, tail, matrix in zip(found.weights, members, each, tails, found.maps, strict=True)
         if matrix is not None and weight
     ]
     if found.drawn:
@@ -62,6 +76,20 @@ def _path(table: np.ndarray, first: int, silent: int | None, dt: float, integrat
         values = values.cumsum(axis=0)
     step = np.pad(table, ((1, 0), (0, 0))).cumsum(axis=0)
     return Path(values[silent or 0 :], (first - 1 + np.arange(len(step))) * dt, step, table[:silent])
+
+
+def _tail(mean: np.ndarray) -> int:
+    """How many last lags of a response hold `_TAIL` of its gain; none unless it keeps its sign there."""
+    rows = int(np.sum(np.abs(mean[::-1]).cumsum() < _TAIL * abs(mean.sum())))
+    return rows * bool((mean[len(mean) - rows :] * mean.sum() >= 0).all())
+
+
+def _capped(draws: np.ndarray) -> np.ndarray:
+    """Responses, (lags, k), with the same gains, whose steps stop where they first reach them."""
+    steps = draws.cumsum(axis=0)
+    sign = np.sign(steps[-1])
+    rising = np.maximum.accumulate(sign * steps, axis=0).clip(0, np.abs(steps[-1]))
+    return sign * np.diff(rising, axis=0, prepend=0.0)
 
 
 def _pooled(tables: Sequence[np.ndarray]) -> np.ndarray:

@@ -13,7 +13,7 @@ from gpsysid.errors import OptionError
 from gpsysid.estimate import Belief, Equation, Finding, Share
 from gpsysid.families.arx import ArxComponent
 from gpsysid.families.kernel import KernelComponent
-from gpsysid.fitting import average, checks, choices, confounding, equations
+from gpsysid.fitting import average, checks, choices, confounding, equations, regressors
 from gpsysid.fitting.known import obeying
 from gpsysid.fitting.weights import Weighted, mean_square
 from gpsysid.inference.candidate import Candidate
@@ -104,14 +104,17 @@ class Selection:
                 each[0][0],
                 average.mixture([(one.weight, own) for one, (_, own) in zip(members, each, strict=True)], draws),
             )
-            plain = responses = responses if any(draws) else _ended(responses, options.lags)
+            plain = responses = [
+                one if lags or any(draws) else average.ended(one)
+                for one, lags in zip(responses, options.lags, strict=True)
+            ]
             responses, doubts = (responses, []) if alone else confounding.widened(design, first, responses, sum(draws))
             if any(known):
-                # A condition acts on each member's mean and covariance.
+                # Each member keeps its whole tail, which is no longer negligible once the gain is known.
                 moments = [
                     [one[:, : one.shape[1] - count] for one in own] for (_, own), count in zip(each, draws, strict=True)
                 ]
-                widened = [_widened_as(_ended(own, options.lags), plain, responses) for own in moments]
+                widened = [_widened_as(own, plain, responses) for own in moments]
                 members, responses, count, contradictions = obeying(members, first, widened, known)
                 draws, self.findings = [count], self.findings + contradictions
                 doubts = [one for one in doubts if not set(one.channels) & set(absent)]
@@ -129,7 +132,8 @@ class Selection:
             log_evidence=-likely.solution.deviance(likely.noise_variance) / 2,
             degrees_of_freedom=freedom,
             choices=choices.chosen(self.best, members, equation.terms, diagnosis, alone)
-            | described(known, design.signals.inputs),
+            | described(known, design.signals.inputs)
+            | regressors.described(equation, design.signals.regressor_names),
             silent=checks.bounded(self.silent, doubts, equation, design),
             suspects=diagnosis.suspects(members[0].group.design),
             input_suspects=np.array(glitches, dtype=int).reshape(-1, 3),
@@ -139,10 +143,6 @@ class Selection:
             equation, design, options, self.loops, self.silent + absent
         )
         return equation
-
-
-def _ended(responses: average.Responses, lags: tuple[int | None, ...]) -> average.Responses:
-    return [one if count else average.ended(one) for one, count in zip(responses, lags, strict=True)]
 
 
 def _widened_as(own: average.Responses, before: average.Responses, after: average.Responses) -> average.Responses:

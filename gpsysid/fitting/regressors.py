@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gpsysid.estimate import Equation
 from gpsysid.fitting import level
 from gpsysid.fitting.average import Responses
 from gpsysid.model.design import Design
 from gpsysid.model.signals import Signals
 from gpsysid.numerics.gram import lagged_product
+from gpsysid.posterior.summary import plus_minus
 
 #: Columns of a table that are run over a record at a time.
 _BATCH = 256
@@ -42,6 +45,13 @@ def coefficients(design: Design, first: int, responses: Responses) -> tuple[np.n
                 scores[:, part] -= left.T @ whiten(effect[times])
     inverse = np.linalg.inv(np.linalg.cholesky(normal)).T
     return sizes[:, None] / design.noise.variance**0.5 * (inverse @ (inverse.T @ scores)), sizes[:, None] * inverse
+
+
+def described(equation: Equation, names: Sequence[str]) -> dict[str, str]:
+    """The summary's line on β, if there are regressors."""
+    rows = slice(-1 - len(names), -1)
+    values = zip(names, equation.belief.mean[rows], np.linalg.norm(equation.belief.root[rows], axis=1), strict=True)
+    return {"regressors": ", ".join(f"{name}: {plus_minus(*pair)}" for name, *pair in values)} if names else {}
 
 
 def without(design: Design, beta: np.ndarray) -> Design:

@@ -39,6 +39,7 @@ def plus_minus(mean: float | None, std: float | None) -> str:
     """The text "mean ± std", with the mean's digits down to the second digit of std."""
     if mean is None or std is None:
         return "undetermined"
+    std *= std > 1e-12 * abs(mean)  # a gain that is known has only rounding error
     digits = 6 if not (mean and std) else math.floor(math.log10(abs(mean))) - math.floor(math.log10(std)) + 2
     return f"{mean:.{min(max(digits, 3), 8)}g} ± {float(f'{std:.2g}'):g}"
 

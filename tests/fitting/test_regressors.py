@@ -40,6 +40,7 @@ def test_forecasts_take_them_and_the_saved_model_keeps_them(tmp_path):
     assert abs(post.gain().mean - 2) < 3 * post.gain().std < 0.7
     assert post.validate(test, past=train).rmse < 0.3 and post.validate(test, 1, past=train).rmse < 0.13
 
+    assert "motion: 0." in post.summary()
     moved = post.simulate(test.u, regressors=test.regressors + np.array([1, 0])).mean - post.simulate(test).mean
     assert moved == pytest.approx(post.regressors.mean[0])
     with pytest.raises(gs.DataError, match=r"regressors \['motion', 'pulse'\], and the record has none"):

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,9 @@ from reference import textbook
 from scipy.signal import lfilter
 
 import gpsysid as gs
+from gpsysid.fitting.known import obeying
+from gpsysid.fitting.weights import Weighted
+from gpsysid.model.signals import Signals
 
 TRUTH = lfilter([0, 0, 0, 0.4], [1, -0.8], np.eye(1, 100)[0])  # a gain of 2, after a dead time of 2 samples
 
@@ -39,6 +43,20 @@ def test_every_draw_obeys_and_so_does_the_saved_model(sign, tmp_path):
     assert post.settling_time().draws.max() <= 11
     assert np.abs(sign * post.impulse(100).mean - TRUTH).max() < 0.03
     assert "monotone" in post.summary()
+
+
+def test_monotone_says_nothing_new_of_one_pole():
+    """Every first-order response is monotone, though its linearisation is not."""
+    lags = np.arange(100.0)
+    g = 0.2 * np.exp(-lags / 10)
+    table = np.c_[g, 0.03 * g, 0.15 * lags / 10 * g]  # the time constant is known to 15 %
+    design = SimpleNamespace(signals=Signals(record()), output=0, integrators=0)
+    member = Weighted(1.0, SimpleNamespace(family="rational", diagnosed=design), SimpleNamespace(by_likelihood=True))
+    _, (found,), count, _ = obeying([member], 0, [[table]], [gs.Known(monotone=True)])
+    draws, (mean, *root) = found[:, :1] + found[:, -count:], table.sum(axis=0)
+    assert draws.min() >= 0
+    assert abs(draws.sum(axis=0).mean() - mean) < 0.15 * np.linalg.norm(root)
+    assert draws.sum(axis=0).std() == pytest.approx(np.linalg.norm(root), rel=0.1)
 
 
 def test_sampling_obeys():
