@@ -15,13 +15,14 @@ from gpsysid.fitting.weights import Weighted
 from gpsysid.inference.known import Known
 from gpsysid.knowledge.conditions import DRAWS, Path, conditioned
 from gpsysid.knowledge.contradictions import contradictions
+from gpsysid.model.design import Design
 
 #: The share of a rational member's gain that lies in the tail where its linearisation cannot be trusted for a sign.
 _TAIL = 0.05
 
 
 def obeying(
-    members: Sequence[Weighted], first: int, each: Sequence[Responses], known: Sequence[Known]
+    design: Design, members: Sequence[Weighted], first: int, each: Sequence[Responses], known: Sequence[Known]
 ) -> tuple[list[Weighted], Responses, int, list[Finding]]:
     """Condition each member's responses, from lag `first`, and mix them again.
 
@@ -29,7 +30,6 @@ def obeying(
         The members with their new weights, heaviest first; the mixture; the number of draws that end its tables; and
         the contradictions.
     """
-    design = members[0].design
     signals, weights = design.signals, [one.weight for one in members]
     silent = [_silent(one, first, signals.dt) for one in known]
     paths = [

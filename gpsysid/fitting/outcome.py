@@ -115,7 +115,7 @@ class Selection:
                     [one[:, : one.shape[1] - count] for one in own] for (_, own), count in zip(each, draws, strict=True)
                 ]
                 widened = [_widened_as(own, plain, responses) for own in moments]
-                members, responses, count, contradictions = obeying(members, first, widened, known)
+                members, responses, count, contradictions = obeying(design, members, first, widened, known)
                 draws, self.findings = [count], self.findings + contradictions
                 doubts = [one for one in doubts if not set(one.channels) & set(absent)]
             given = alone or options.noise in ("white", "ar") or options.noise_variance or options.hyperparameters

@@ -51,8 +51,8 @@ def test_monotone_says_nothing_new_of_one_pole():
     g = 0.2 * np.exp(-lags / 10)
     table = np.c_[g, 0.03 * g, 0.15 * lags / 10 * g]  # the time constant is known to 15 %
     design = SimpleNamespace(signals=Signals(record()), output=0, integrators=0)
-    member = Weighted(1.0, SimpleNamespace(family="rational", diagnosed=design), SimpleNamespace(by_likelihood=True))
-    _, (found,), count, _ = obeying([member], 0, [[table]], [gs.Known(monotone=True)])
+    member = Weighted(1.0, SimpleNamespace(family="rational"), None)
+    _, (found,), count, _ = obeying(design, [member], 0, [[table]], [gs.Known(monotone=True)])
     draws, (mean, *root) = found[:, :1] + found[:, -count:], table.sum(axis=0)
     assert draws.min() >= 0
     assert abs(draws.sum(axis=0).mean() - mean) < 0.15 * np.linalg.norm(root)
