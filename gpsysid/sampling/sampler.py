@@ -24,7 +24,7 @@ from gpsysid.sampling.crew import Crew
 from gpsysid.sampling.nuts import advance, alone
 from gpsysid.sampling.target import Target
 from gpsysid.sampling.trace import Trace
-from gpsysid.sampling.tuning import Stretch, Tuning
+from gpsysid.sampling.tuning import PlateauProposal, Proposal, Stretch, Tuning
 
 S = TypeVar("S", bound=Stretch)
 
@@ -144,17 +144,17 @@ def tuned(
 ) -> list[list[S]]:
     """The stretches after warm-up. `onward` advances every chain by so many draws, and is told if they are kept.
 
-    With `learning`, the jumps' proposal goes on taking in the draws, so that a region found late is soon left again.
+    `learning` is for chains that are mostly jumps. Their proposal covers plateaus, and goes on taking in the draws.
     """
     tuning, history, kept = Tuning(root, root), list[Stretch](), []
-    rounds = min(math.ceil(settings.warmup / 15), _ROUNDS)
+    rounds, kind = min(math.ceil(settings.warmup / 15), _ROUNDS), PlateauProposal if learning else Proposal
     for k in range(rounds):
         latest = onward(tuning, (settings.warmup + k) // rounds, False)
         with alone():
             tuning = tuning.paced(latest, settings.target_accept, gain=1 / max(k - 1, 1) ** 0.5)
             if k:  # the first round still shows where the chains began
                 history += latest
-                tuning = tuning.wary(latest).jumping(history)
+                tuning = tuning.wary(latest).jumping(history, kind)
             if 0 < k < rounds - 1:  # the last round tunes the step for the final metric
                 tuning = tuning.shaped(history)
     for done in range(0, settings.draws, _STRETCH):
@@ -164,7 +164,7 @@ def tuned(
         if learning and history:
             history += kept[-1]
             with alone():
-                tuning = tuning.jumping(history)
+                tuning = tuning.jumping(history, kind)
     return kept
 
 

@@ -26,6 +26,9 @@ _LAPLACE_WEIGHT = 10
 #: A jump's proposal keeps at most this many warm-up draws, and gives this share to a Student-t of these degrees.
 _CENTRES, _WIDE_SHARE, _FREEDOM = 400, 0.3, 3
 
+#: The share of jumps that go far along one coordinate, and their scale there, which is about a default prior's.
+_PLATEAU_SHARE, _PLATEAU_WIDTH = 0.15, 2.0
+
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
@@ -84,6 +87,34 @@ class Proposal:
         return float(np.logaddexp(wide, self._weights[1] + math.log(near))) if near else wide
 
 
+class PlateauProposal(Proposal):
+    """With a share of its draws normal but for one coordinate, which is Cauchy.
+
+    Where a hyperparameter stops mattering, as a low frequency does, the posterior has a plateau as wide as its prior.
+    Warm-up seldom finds it, and a chain that does would stay for as long as the proposal gives it too little mass.
+    """
+
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        return np.sum(self.inverse**2, axis=0)
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        if rng.random() > _PLATEAU_SHARE:
+            return super().draw(rng)
+        gap = self.root @ rng.standard_normal(len(self.mean))
+        gap[rng.integers(len(gap))] = _PLATEAU_WIDTH * rng.standard_cauchy()
+        return self.mean + gap
+
+    def log_density(self, position: np.ndarray) -> float:
+        gap = position - self.mean
+        z, precisions = self.inverse @ gap, self._precisions
+        others = np.exp(((z @ self.inverse) ** 2 / precisions - z @ z) / 2) / np.sqrt(precisions)
+        mass = float(others @ (_PLATEAU_WIDTH / math.pi / (_PLATEAU_WIDTH**2 + gap**2)))
+        mass *= _PLATEAU_SHARE / len(z) * (2 * math.pi) ** ((1 - len(z)) / 2)
+        usual = math.log1p(-_PLATEAU_SHARE) + super().log_density(position)
+        return float(np.logaddexp(usual, math.log(mass))) if mass else usual
+
+
 @dataclass(frozen=True, eq=False)
 class Tuning:
     """How the chains move.
@@ -136,6 +167,6 @@ class Tuning:
         factor = np.linalg.solve(half.T, vectors * values.clip(1e-12 * values[-1]) ** 0.25)
         return replace(self, root=self.laplace @ np.linalg.cholesky(factor @ factor.T))
 
-    def jumping(self, history: Sequence[Stretch]) -> Tuning:
+    def jumping(self, history: Sequence[Stretch], kind: type[Proposal] = Proposal) -> Tuning:
         """With jumps proposed from the draws so far."""
-        return replace(self, proposal=Proposal(np.concatenate([one.positions for one in history]), self.laplace))
+        return replace(self, proposal=kind(np.concatenate([one.positions for one in history]), self.laplace))

@@ -13,7 +13,7 @@ import gpsysid as gs
 from gpsysid.kernels import DCKernel, TCKernel
 from gpsysid.sampling.sample import objective_of, settle
 from gpsysid.sampling.target import Target
-from gpsysid.sampling.tuning import Proposal
+from gpsysid.sampling.tuning import PlateauProposal, Proposal
 
 U, Y, _ = reference.record(0, 50)
 
@@ -139,9 +139,10 @@ def test_a_noise_prior_must_be_usable():
         target(torch.distributions.Gamma(1.0, 1.0), noise_variance=0.1)
 
 
-def test_a_proposal_draws_from_the_density_that_it_reports():
+@pytest.mark.parametrize("kind", [Proposal, PlateauProposal])
+def test_a_proposal_draws_from_the_density_that_it_reports(kind):
     rng = np.random.default_rng(0)
-    proposal = Proposal(np.column_stack([rng.exponential(size=60), rng.normal(size=60)]), np.eye(2))
+    proposal = kind(np.column_stack([rng.exponential(size=60), rng.normal(size=60)]), np.eye(2))
     draws = np.array([proposal.draw(rng) for _ in range(8000)])
     # Weighted by any density over the proposal's, the draws have that density's mass and moments.
     weights = stats.norm([1, 0], 0.7).pdf(draws).prod(1) / np.exp([proposal.log_density(one) for one in draws])
