@@ -218,10 +218,25 @@ def _integrators(found: Pilot, options: Options) -> None:
         # An integrator is the limit of a pole that is slower than the record. Against a pole that the record does show,
         # it gains only by lending its polynomial to a disturbance, as it does if it has no slope.
         shown = min(max(2 - 3 * leading.slowest / length, 0), 1)
-        if _ramps(guide) and lead > shown * (2 * NEGLIGIBLE + _DECISIVE * guide.solution.rows):
+        if (
+            _ramps(guide)
+            and not _settles(found, rival.leader)
+            and lead > shown * (2 * NEGLIGIBLE + _DECISIVE * guide.solution.rows)
+        ):
             vars(found).update(vars(rival))
         if not hidden and guide.slowest < _SLOW * length:
             break
+
+
+def _settles(found: Pilot, integrating: Component) -> bool:
+    """Whether an ARX model whose poles all die away early in the record is decisively more probable.
+
+    A plant of high order can leave every low order far behind, with an integrator or without.
+    """
+    rows, standing = integrating.solution.rows, found.diagnosis.standing
+    if found.arx is None or found.arx.radius > math.exp(-1 / (_SLOW * max(found.design.signals.lengths))):
+        return False
+    return standing(found.arx) < standing(integrating) - 2 * NEGLIGIBLE - _DECISIVE * rows
 
 
 def _ramps(fit: Component) -> bool:

@@ -66,7 +66,12 @@ def autoregressive(design: Design, pilot: Pilot, options: Options) -> list[Compo
     if pilot.arx is None or design.noise.redundancy > 1 or design.integrators:
         return []
     found = pilot.fit_arx(design)
-    return [] if found is None else [found.of(found.candidate, integrated=True)]
+    if found is None:
+        return []
+    # The past was chosen for a member that this one beats, and whose misfit may have hidden the start.
+    if design.initial != "estimate" and pilot.diagnosis.cost(found) < pilot.diagnosis.cost(pilot.leader):
+        found = pilot.diagnosis.other_pasts(found)[0]
+    return [found.of(found.candidate, integrated=True)]
 
 
 #: Each takes a design and gives members of one kind on it, the most probable first.

@@ -30,6 +30,7 @@ from gpsysid.fitting.outcome import Selection
 from gpsysid.fitting.weights import Group, Weighted
 from gpsysid.inference.candidate import Structure, tune
 from gpsysid.inference.options import Options
+from gpsysid.limits import check_coefficients
 from gpsysid.model.regression import Regression
 from gpsysid.model.signals import Signals
 from gpsysid.numerics import progress
@@ -53,6 +54,7 @@ _QUIET = 0.15
 def select(signals: Signals, output: int, options: Options) -> Selection:
     if not signals.observed(output):
         raise DataError(f"Every sample of the output {signals.outputs[output]} is missing (NaN). Check the column.")
+    check_coefficients(len(signals.inputs))
     options = replace(options, model=options.model or _implied_model(signals, output, options))
     if options.complete(signals):
         return _given(signals, output, options)

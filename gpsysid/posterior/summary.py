@@ -145,7 +145,8 @@ def topics(part: Mapping[str, Any], several_records: bool) -> list[tuple[str, st
     for key, (topic, style) in numbers.items():
         if part.get(key) is not None and (part[key] or key != "offset"):
             rows.append((topic, format(part[key], style)))
-    if part.get("hyperparameters"):
+    # They are a kernel's, so they say nothing of an average that a rational member leads.
+    if part.get("hyperparameters") and not part.get("choices", {}).get("heaviest", "").startswith("rational"):
         values = (
             f"{key} = {math.nan if value is None else value:.4g}" for key, value in part["hyperparameters"].items()
         )
