@@ -1,6 +1,6 @@
 """Fits by frequency beside vector fitting and Welch's estimate, and their speed.
 
-    python -m benchmarks.frequency [--records 20] [--data FOLDER] [structures] [measured] [welch] [speed]
+    python -m benchmarks.frequency [--records 20] [--data FOLDER] [structures] [bands] [measured] [welch] [speed]
 
 FOLDER holds scikit-rf's Agilent_E5071B.s4p, impedance.py's impedance.csv and FdiTools' MultisineTypeA.mat.
 """
@@ -66,20 +66,35 @@ def coverage(response: FrequencyResponse, truth: np.ndarray) -> float:
     return float(np.mean([(part(lower) <= part(truth)) & (part(truth) <= part(upper)) for part in (np.real, np.imag)]))
 
 
+def _structures(records: int, real: bool) -> Iterator[tuple[gs.FrequencyData, np.ndarray, FrequencyResponse]]:
+    """The data, the truth and the fit."""
+    omega = 2 * np.pi * np.linspace(1, 100, 600)
+    for seed in range(records):
+        rng = np.random.default_rng(100 + seed)
+        truth = structure(rng, real)(omega)
+        data = gs.FrequencyData(omega, noisy(rng, truth))
+        yield data, truth, gs.fit(data, progress=False).frequency(omega)
+
+
 def structures(records: int) -> None:
     print("| mode shapes | error / raw | / vector fitting, true order | / its automatic fit | coverage |")
-    omega = 2 * np.pi * np.linspace(1, 100, 600)
     for real in (True, False):
         rows = []
-        for seed in range(records):
-            rng = np.random.default_rng(100 + seed)
-            truth = structure(rng, real)(omega)
-            data = gs.FrequencyData(omega, noisy(rng, truth))
-            ours = gs.fit(data, progress=False).frequency(omega)
-            peers = data.response, vector_fit(data, omega, 0, 4), vector_fit(data, omega)
+        for data, truth, ours in _structures(records, real):
+            peers = data.response, vector_fit(data, data.omega, 0, 4), vector_fit(data, data.omega)
             rows.append([*(error(ours.mean, truth) / error(one, truth) for one in peers), coverage(ours, truth)])
         cells = [f"{one:.2f}" for one in np.median(rows, axis=0)[:3]] + [f"{100 * np.mean(rows, axis=0)[3]:.1f} %"]
         print(f"| {'real' if real else 'complex'} | {' | '.join(cells)} |", flush=True)
+
+
+def bands(records: int) -> None:
+    """A fit has a dozen degrees of freedom, so its points miss their band together and coverage needs many records."""
+    for real in (True, False):
+        shares = [100 * coverage(ours, truth) for _, truth, ours in _structures(records, real)]
+        doubt = np.std(shares) / np.sqrt(records)
+        print(
+            f"{'real' if real else 'complex'} mode shapes: {np.mean(shares):.1f} ± {doubt:.1f} % of {records} records"
+        )
 
 
 def _responses(folder: Path) -> Iterator[tuple[str, gs.FrequencyData]]:
@@ -157,14 +172,15 @@ def speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["structures", "measured", "welch", "speed"])
+    parser.add_argument("parts", nargs="*", default=["structures", "bands", "measured", "welch", "speed"])
     parser.add_argument("--records", type=int, default=20)
     parser.add_argument("--data", type=Path)
     given = parser.parse_args()
     parts = {
         "structures": lambda: structures(given.records),
+        "bands": lambda: bands(5 * given.records),
         "measured": lambda: measured(given.data) if given.data else print("The measured responses need --data."),
-        "welch": lambda: welch(max(given.records // 4, 1)),
+        "welch": lambda: welch(max(given.records // 6, 1)),
         "speed": speed,
     }
     with threadpool_limits(1), warnings.catch_warnings():
