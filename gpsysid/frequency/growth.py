@@ -220,7 +220,7 @@ def pruned(fit: Modal, unknown: np.ndarray) -> list[Modal]:
         progress.tick()
         trials = [best]
         for one in _neighbours(best, unknown):
-            one = one.refined(3 + 4 * one.free.any())
+            one = one.refined(7 if one.free.any() else 3)
             trials.append(one.refined(20, 0.05) if one.cost < best.cost + 30 else one)
             if trials[-1].cost < best.cost - NEGLIGIBLE / 2 and one.sections.order < best.sections.order:
                 break
