@@ -104,7 +104,7 @@ def _feedback(equation: Equation, design: Design, options: Options, loops: Seque
             f"There is feedback from {output} to {names}. With these options the estimate can be biased, even in "
             "sign. Use delay=1 or more."
         )
-    elif closed and not options.declares_loop(design.signals):
+    elif any(not loops[k].bare for k in closed) and not options.declares_loop(design.signals):
         found.append(
             f"There is feedback from {output} to {names}: the loop was closed. The fit allows for that, and is right "
             "if the loop has a setpoint or dither that varies. Give setpoint= or feedback=True to say so."
