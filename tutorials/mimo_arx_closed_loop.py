@@ -87,8 +87,9 @@ plt.show()
 #
 # Now a controller, u = r − y, runs the same plant, whose gain is 2.5. The input reacts to the disturbance, so a model
 # that takes the two to be independent learns partly the controller's inverse. `fit` tests for feedback first. When it
-# finds some, it says so, and uses ARX with a delay of at least one sample. Its interval holds the true gain. An FIR
-# model, forced on the same data, is warned about too, and its interval misses the truth.
+# finds some, it says so, leaves lag 0 to the controller and models the noise.
+# Its interval holds the true gain. An FIR model,
+# forced on the same data, is warned about too, and its interval misses the truth.
 
 # %%
 r, e = rng.normal(0, 1, 1500), rng.normal(0, 0.1, 1500)
