@@ -15,6 +15,7 @@ from gpsysid.cli.outputs import Contents, check_outputs, write_all
 from gpsysid.continuous.posterior import ContinuousPosterior
 from gpsysid.errors import GpsysidWarning, OptionError, UnstableError, warn
 from gpsysid.estimate import Initial
+from gpsysid.frequency.posterior import FrequencyPosterior
 from gpsysid.limits import check_values
 from gpsysid.loading.load import load
 from gpsysid.posterior.summary import plain
@@ -158,6 +159,8 @@ def simulate(
 
 def _reader(posterior: Any, *, inputs: tuple[str, ...], outputs: tuple[str, ...] = (), **given: Any) -> Reader:
     """For logs that go with a saved model, whose signals' names are the default columns."""
+    if isinstance(posterior, FrequencyPosterior):
+        raise OptionError("This model was fitted by frequency. Score or run it in Python, after gpsysid.load.")
     continuous = isinstance(posterior, ContinuousPosterior)
     names = inputs or (() if given["impulse"] else posterior.inputs), outputs or posterior.outputs
     given["regressors"] = given["regressors"] or (() if continuous else posterior.estimate.regressors)

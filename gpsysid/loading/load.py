@@ -17,7 +17,9 @@ import numpy as np
 from gpsysid import __version__
 from gpsysid.continuous.posterior import ContinuousPosterior, SampledContinuousPosterior
 from gpsysid.errors import DataError, GpsysidError, LimitError
+from gpsysid.frequency.posterior import FrequencyPosterior
 from gpsysid.loading.consistency import check_continuous, check_discrete, check_sampled_continuous
+from gpsysid.loading.frequency import check_frequency
 from gpsysid.loading.migrations import MIGRATIONS
 from gpsysid.posterior.posterior import Posterior
 from gpsysid.reading.arrays import npy_header
@@ -32,6 +34,7 @@ KINDS: dict[str, tuple[type, Callable[..., None]]] = {
     "SampledPosterior": (SampledPosterior, check_discrete),
     "ContinuousPosterior": (ContinuousPosterior, check_continuous),
     "SampledContinuousPosterior": (SampledContinuousPosterior, check_sampled_continuous),
+    "FrequencyPosterior": (FrequencyPosterior, check_frequency),
 }
 
 #: Parsed JSON takes many times its own size in memory.

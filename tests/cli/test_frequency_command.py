@@ -26,3 +26,8 @@ def test_a_bode_table_gives_its_mode_a_score_and_a_table(run):
 
 def test_a_missing_unit_is_asked_for_by_its_option(refused):
     assert "Give --frequency-unit as" in refused("frequency bode.csv")
+
+
+def test_a_saved_model_is_refused_by_the_commands_that_read_logs(run, refused):
+    run("frequency bode.csv --frequency-unit Hz --save model.npz")
+    assert "fitted by frequency" in refused("validate model.npz bode.csv")

@@ -8,8 +8,6 @@ from scipy import signal
 
 import gpsysid as gs
 from gpsysid.frequency.sections import Sections
-from gpsysid.loading import load
-from gpsysid.loading.frequency import check_frequency
 
 HERTZ, DAMPING, PEAKS = np.array([12, 31, 58]), np.array([0.02, 0.01, 0.015]), np.array([1, -0.7, 0.5])
 LINEAR, DECADES = 2 * np.pi * np.linspace(1, 80, 300), np.geomspace(0.01, 30, 100)
@@ -253,8 +251,7 @@ def test_the_public_functions_keep_their_documentation_and_their_call_form():
         gs.fit(DECADES, process(DECADES))
 
 
-def test_a_saved_model_loads_the_same(delayed, sampled, tmp_path, monkeypatch):
-    monkeypatch.setitem(load.KINDS, "FrequencyPosterior", (gs.FrequencyPosterior, check_frequency))
+def test_a_saved_model_loads_the_same(delayed, sampled, tmp_path):
     for post in (delayed, sampled):
         post.save(tmp_path / "model.npz")
         again = gs.load(tmp_path / "model.npz")
