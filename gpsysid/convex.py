@@ -59,6 +59,8 @@ def fit(
         raise ImportError('gpsysid.convex needs cvxpy: pip install "gpsysid[convex]".') from error
     if not isinstance(data, Data):
         raise DataError(f"data must be one gpsysid.Data(u, y); got {type(data).__name__}.")
+    if data.regressors is not None or np.isnan(data.u).any():
+        raise DataError("These estimators take no regressors and no missing inputs. gpsysid.fit takes both.")
     if not isinstance(kernel, Kernel | None):
         raise OptionError(f"kernel must be a GPyTorch kernel, such as gpsysid.kernels.TCKernel(0.9); got {kernel!r}.")
     if penalty not in ("kernel", "l1", "nuclear", "atomic") or loss not in ("squared", "huber", "epsilon"):

@@ -159,3 +159,10 @@ def test_says_how_to_install_cvxpy(monkeypatch):
 def test_a_failed_solver_gives_a_typed_error():
     with pytest.raises(GpsysidError, match="solver"):
         convex.fit(record(), penalty="l1", loss="huber", lags=10, weight=1e300)
+
+
+def test_regressors_and_missing_inputs_are_refused():
+    u, y, x = np.random.default_rng(0).standard_normal((3, 200))
+    for data in (Data(u, y, regressors=x), Data(np.where(x > 2, np.nan, u), y)):
+        with pytest.raises(DataError, match="no regressors and no missing inputs"):
+            convex.fit(data)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpsysid.families.component import Component
+if TYPE_CHECKING:  # it imports torch, which a loaded frequency model does without
+    from gpsysid.families.component import Component
 
 #: For each signal, its response from a common first lag, (lags, 1 + r): the mean, and then a root of the covariance.
 #: Columns are the same random variables for every signal.

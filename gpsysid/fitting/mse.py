@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpsysid.arguments import usage
 from gpsysid.data import Data
 from gpsysid.errors import OptionError
 from gpsysid.fitting.selection import select
@@ -17,6 +18,7 @@ from gpsysid.model.signals import Signals
 from gpsysid.numerics.threads import calm_threads
 
 
+@usage("gs.mean_square_error(gs.Data(u, y), g, 0.01, kernel='tc', lags=50, delay=1, initial='zero')")
 def mean_square_error(
     data: Data | Sequence[Data], response: Any, true_noise_variance: float, **options: Any
 ) -> np.ndarray:
