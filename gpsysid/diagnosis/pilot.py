@@ -148,6 +148,14 @@ def pilot(diagnosis: Diagnosis, white: KernelComponent, options: Options) -> Pil
         coloured = replace(design, noise=noise, unknown=None, lagged_noise=None)
         starts.append(diagnosis.settled(kernel.pilot(coloured, diagnosis.options), 4))
     first = min(starts, key=diagnosis.standing)
+    if diagnosis.past_cost(first.design.initial) > NEGLIGIBLE:
+        # A fitted past can stand in for the response to an early step, so a start under a likelier past is tried too.
+        with suppress(DataError):
+            likely = min(diagnosis.pasts(), key=diagnosis.past_cost)
+            design = replace(first_design(diagnosis, [term.first for term in white.design.terms]), initial=likely)
+            rested = diagnosis.settled(kernel.pilot(design, diagnosis.options), 3)
+            if diagnosis.standing(rested) < diagnosis.standing(first):
+                starts = [first := rested]
     for _ in range(5):
         if (wider := reach.pruned(first, diagnosis.options) or reach.extended(first, diagnosis.options)) is None:
             break

@@ -6,6 +6,7 @@ from numpy.random import default_rng
 from scipy.signal import lfilter
 
 import gpsysid as gs
+from benchmarks import accuracy
 from benchmarks import field_bank as field
 from benchmarks.quiet import quiet_fit
 
@@ -176,3 +177,7 @@ def test_lags_and_delays_are_given_by_input():
     y = field.respond([PLANT, field.lag(-1, 3, 0)], u) + 0.01 * rng.standard_normal(400)
     terms = gs.fit(gs.Data(u, y), lags=[90, 30], delay={"u1": 4, "u2": 1}).estimate.equations[0].terms
     assert [(term.first, term.count) for term in terms] == [(4, 90), (1, 30)]
+
+
+def test_an_early_step_into_a_ramp_that_stops_is_no_integrator():
+    assert accuracy.step_record(10_032)["error"] < 0.02
