@@ -27,6 +27,7 @@ bench: .venv/.bench .venv-peers/.installed
 
 accuracy: .venv/.installed
 	$(BIN)/python -m benchmarks.accuracy $(PARTS)
+	$(if $(PARTS),,$(BIN)/python -m benchmarks.sampling_accuracy)
 
 studies: .venv/.installed
 	$(BIN)/python -m benchmarks.studies $(PARTS) $(if $(RUNS),--runs $(RUNS))

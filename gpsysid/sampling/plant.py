@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from gpsysid.data import Data
-from gpsysid.errors import DataError
+from gpsysid.errors import DataError, OptionError
 from gpsysid.fitting.fit import assemble
 from gpsysid.model.belief import conditional
 from gpsysid.model.design import Design
@@ -34,6 +34,8 @@ class Plant:
     """The best kernel of one output. `mode` is the point where its posterior peaks, under a prior mean of zero."""
 
     def __init__(self, data: Data | Sequence[Data], options: Mapping[str, Any]) -> None:
+        if options.get("known"):
+            raise OptionError("A PyroModel takes no known=. State it in your own Pyro model, or use gs.sample.")
         self.signals, selections = settle(data, options)
         if len(selections) > 1:
             raise DataError("A PyroModel has one output. Make one for each, from a Data with that output alone.")

@@ -14,7 +14,7 @@ from gpsysid.errors import OptionError
 from gpsysid.estimate import Equation, Finding
 from gpsysid.fitting.fit import announce, assemble
 from gpsysid.fitting.outcome import Selection
-from gpsysid.fitting.selection import select
+from gpsysid.fitting.paths import select_known
 from gpsysid.inference.options import DEFAULTS, Options
 from gpsysid.model.belief import conditional
 from gpsysid.model.design import Design
@@ -124,7 +124,7 @@ def settle(data: Data | Sequence[Data], given: Mapping[str, Any]) -> tuple[Signa
     if options.criterion != "evidence":
         raise OptionError("Sampling needs the evidence, as no other criterion is a likelihood. Leave criterion out.")
     with calm_threads(repeatable=True), showing(options.progress):
-        return signals, [select(signals, output, options) for output in range(len(signals.outputs))]
+        return signals, [select_known(signals, output, options) for output in range(len(signals.outputs))]
 
 
 def objective_of(selection: Selection) -> Objective:

@@ -59,6 +59,14 @@ def test_monotone_says_nothing_new_of_one_pole():
     assert draws.sum(axis=0).std() == pytest.approx(np.linalg.norm(root), rel=0.1)
 
 
+def test_sampling_reports_a_contradicted_dead_time_and_a_pyro_model_refuses_one():
+    known = gs.Known(dead_time=(6, 8))
+    with pytest.warns(gs.SamplerWarning), pytest.warns(gs.ContradictionWarning):
+        gs.sample(record(), known=known, average=False, chains=1, draws=20, warmup=20, seed=0)
+    with pytest.raises(gs.OptionError, match="known"):
+        gs.PyroModel(record(), known=known)
+
+
 def test_sampling_obeys():
     with pytest.warns(gs.SamplerWarning):
         post = gs.sample(record(), known=gs.Known(gain=2, monotone=True), chains=1, draws=20, warmup=20, seed=0)
