@@ -127,3 +127,16 @@ def test_too_many_inputs_are_refused_before_any_fit():
     rng = default_rng(0)
     with pytest.raises(gs.LimitError, match="12,000"):
         gs.fit(gs.Data(rng.standard_normal((50, 13_000)), rng.standard_normal(50)))
+
+
+def test_an_echo_past_the_dense_lags_keeps_its_detail():
+    rng, g = default_rng(10), np.zeros(330)
+    g[1:11], g[300:320] = 0.7 ** np.arange(10), 0.5 * rng.standard_normal(20)
+    u = rng.standard_normal(2000)
+    assert error(gs.fit(gs.Data(u, np.convolve(u, g)[:2000] + 0.1 * rng.standard_normal(2000))), g) < 0.03
+
+
+def test_under_misfit_output_error_and_floored_arx_members_share_the_lead():
+    post = quiet_fit(gs.Data(*sticky(4)))[0]
+    assert weight(post, "output error") > 0.3
+    assert weight(post, "floor") > 0.15
