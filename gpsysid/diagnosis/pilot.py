@@ -153,7 +153,7 @@ def pilot(diagnosis: Diagnosis, white: KernelComponent, options: Options) -> Pil
         with suppress(DataError):
             likely = min(diagnosis.pasts(), key=diagnosis.past_cost)
             design = replace(first_design(diagnosis, [term.first for term in white.design.terms]), initial=likely)
-            rested = diagnosis.settled(kernel.pilot(design, diagnosis.options), 3)
+            rested: KernelComponent = diagnosis.settled(kernel.pilot(design, diagnosis.options), 3)
             if diagnosis.standing(rested) < diagnosis.standing(first):
                 starts = [first := rested]
     for _ in range(5):
