@@ -87,19 +87,24 @@ plt.show()
 #
 # Now a controller, u = r − y, runs the same plant, whose gain is 2.5. The input reacts to the disturbance, so a model
 # that takes the two to be independent learns partly the controller's inverse. `fit` tests for feedback first. When it
-# finds some, it says so, leaves lag 0 to the controller and models the noise.
-# Its interval holds the true gain. An FIR model,
-# forced on the same data, is warned about too, and its interval misses the truth.
+# finds some, it says so, leaves lag 0 to the controller and models the noise. An FIR model with white noise, forced on
+# the same data, is warned about too, and is biased.
 
 # %%
-r, e = rng.normal(0, 1, 1500), rng.normal(0, 0.1, 1500)
 closed = np.add(a, b)
-y = lfilter(b, closed, r) + lfilter([1], closed, e)
-loop = gs.Data(r - y, y)
+FIR = {"model": "fir", "noise": "white", "delay": 0, "lags": 40, "kernel": "tc"}
 
+
+def closed_loop():
+    r, e = rng.normal(0, 1, 1500), rng.normal(0, 0.1, 1500)
+    y = lfilter(b, closed, r) + lfilter([1], closed, e)
+    return gs.Data(r - y, y)
+
+
+loop = closed_loop()
 with warnings.catch_warnings(record=True, action="always") as caught:
     post = gs.fit(loop)
-    naive = gs.fit(loop, model="fir", noise="white", delay=0, kernel="tc")
+    naive = gs.fit(loop, **FIR)
 print(post)
 assert [one.category for one in caught].count(gs.FeedbackWarning) == 2
 
@@ -111,7 +116,14 @@ for ax, one, title in zip(axes, [post, naive], ["Default", "FIR with white noise
     ax.legend()
 plt.show()
 
-lower, upper = post.gain().interval()
-assert lower < 2.5 < upper
-print(f"Default {post.gain()}\nFIR {naive.gain()}")
-assert naive.gain().interval()[1] < 2.5
+# %% [markdown]
+# A 95 % interval misses now and then, so judge it over repeats of the experiment. The default's mostly holds the true
+# gain, and the FIR model's does not.
+
+# %%
+with warnings.catch_warnings(action="ignore"):
+    repeats = [closed_loop() for _ in range(20)]
+    intervals = np.array([[gs.fit(one, **options).gain().interval() for options in ({}, FIR)] for one in repeats])
+default, forced = np.sum((intervals[..., 0] < 2.5) & (intervals[..., 1] > 2.5), axis=0)
+print(f"Of 20 intervals, {default} of the default's hold the true gain, and {forced} of the FIR model's.")
+assert default >= 16 and forced <= 4
