@@ -60,7 +60,7 @@ def widened(design: Design, first: int, responses: Responses, draws: int) -> tup
         doubts.append(Doubt((channel,), Finding("ExcitationWarning", message)))
     shifted = np.column_stack([np.pad(shape, (lag, _SHIFTS[-1] - lag)) for lag in _SHIFTS])
     effects = {k: _effects(design, k, first, shifted) for k in moving} if len(moving) > 1 else {}
-    clock = _centred(design, [times[:, None] / 1.0 for times in design.times])
+    clock = _centred(design, [times[:, None].astype(float) for times in design.times])
     for channel in moving:
         values = _centred(
             design, [signals.values(k, "input", channel)[times, None] for k, times in enumerate(design.times)]

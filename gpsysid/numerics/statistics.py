@@ -54,13 +54,6 @@ class Statistics:
     nuisances: tuple[Nuisance, ...] = ()
 
     @classmethod
-    def from_rows(cls, rows: Tensor, flat: int = 0, *, precise: bool = False) -> Statistics:
-        """From [X Φ y] itself, (N, flat + m + 1), where the columns of X have flat priors."""
-        if precise:
-            return cls.from_root(triangle(None, rows), len(rows), np.zeros(flat))
-        return cls.from_gram(rows.T @ rows, len(rows), np.zeros(flat))
-
-    @classmethod
     def from_gram(cls, gram: Tensor, rows: float, precision: np.ndarray, logdet: float = 0.0) -> Statistics:
         """From the Gram matrix of [X Φ y]. β has prior precision `precision` / σ²: 0 is flat, otherwise 1."""
         k = len(precision)
